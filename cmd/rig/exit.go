@@ -1,0 +1,50 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"hilrig/devices"
+	"hilrig/rig"
+)
+
+// exitStatus ends rig with that status and no message, for a command that has
+// already printed its answer.
+type exitStatus int
+
+const (
+	exitFailed  exitStatus = 1
+	exitMistake exitStatus = 2
+	exitRig     exitStatus = 3
+)
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// exitFor returns what a command should return for a verdict.
+func exitFor(verdict rig.Status) error {
+	switch verdict {
+	case rig.Pass:
+		return nil
+	case rig.Fail:
+		return exitFailed
+	}
+	return exitRig
+}
+
+// statusOf maps a command's error to the exit status. A Fault exits by its
+// reason; a plain error is a mistake in the arguments or in a file.
+func statusOf(err error) int {
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if fault, ok := errors.AsType[*rig.Fault](err); ok {
+		return statusOf(exitFor(rig.Worst(rig.Blocked, fault.Reason.Status())))
+	}
+	if errors.Is(err, devices.ErrPrerequisite) {
+		return int(exitRig)
+	}
+	return int(exitMistake)
+}
