@@ -9,10 +9,12 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"hilrig/fixtures/sandbox"
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"rig": main})
+	testscript.Main(sandbox.Wrap(m), map[string]func(){"rig": main})
 }
 
 // TestScripts runs the end-to-end scripts. $REPO is the top of the checkout.
