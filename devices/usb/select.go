@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
+
+	"hilrig/devices/host"
 )
 
 // ErrAbsent marks a device or node that is not there now, and may come.
@@ -179,20 +180,13 @@ func (d Device) WaitGone(ctx context.Context) error {
 //
 // It polls, because sysfs has no change events and the kernel's uevents do not
 // reach a user namespace.
-func Until(ctx context.Context, try func() error) error {
-	tick := time.NewTicker(20 * time.Millisecond)
-	defer tick.Stop()
-	for {
-		err := try()
-		if !errors.Is(err, ErrAbsent) || errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return err
-		}
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.Canceled) {
-				return ctx.Err()
-			}
-		}
+func Until(ctx context.Context, try func() error) (err error) {
+	cause := host.Until(ctx, func() bool {
+		err = try()
+		return !errors.Is(err, ErrAbsent)
+	})
+	if cause != nil && errors.Is(ctx.Err(), context.Canceled) {
+		return cause
 	}
+	return err
 }
