@@ -1,0 +1,71 @@
+package console
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"hilrig/devices/host"
+)
+
+// program is a console that a command provides, such as an RTT client.
+type program struct {
+	*os.File
+	name    string
+	process *host.Process
+	stderr  lastBytes
+}
+
+// OpenCommand starts a program whose standard input and output are the
+// console. They are a raw terminal, so that it does not hold its output back.
+func OpenCommand(args []string, dir string) (Conn, error) {
+	ours, theirs, err := pty.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	defer theirs.Close()
+	if _, err := term.MakeRaw(int(theirs.Fd())); err != nil {
+		return nil, err
+	}
+	// Only a descriptor that is non-blocking from the start takes deadlines.
+	fd, err := unix.FcntlInt(ours.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
+	p := &program{File: os.NewFile(uintptr(fd), args[0]), name: args[0]}
+	p.process, err = host.Start(host.Command{Args: args, Dir: dir, Stdin: theirs, Stdout: theirs, Stderr: &p.stderr})
+	if err != nil {
+		p.File.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Close stops the program. If that had ended by itself, the error says how.
+func (p *program) Close() error {
+	exit, err := p.process.Stop()
+	if err == nil && !exit.Stopped {
+		err = fmt.Errorf("%s ended with %v", p.name, exit)
+		if said := bytes.TrimSpace(p.stderr); len(said) > 0 {
+			err = fmt.Errorf("%w: %q", err, said)
+		}
+	}
+	return errors.Join(err, p.File.Close())
+}
+
+// lastBytes keeps the end of what is written to it.
+type lastBytes []byte
+
+func (l *lastBytes) Write(data []byte) (int, error) {
+	const kept = 300
+	*l = append(*l, data...)
+	*l = (*l)[max(0, len(*l)-kept):]
+	return len(data), nil
+}
