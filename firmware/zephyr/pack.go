@@ -132,12 +132,17 @@ func (p *packer) addScenario(t *Twister, s *Scenario) error {
 	return nil
 }
 
-// addPytest adds a scenario's Python files, with their data, and Zephyr's plugin.
+// addPytest adds the folders of a scenario's tests, and Zephyr's plugin.
 func (p *packer) addPytest(base string, d *Definition) error {
 	if base == "" {
 		return fmt.Errorf("found no Zephyr tree, which has the pytest plugin; name it with --source DIR")
 	}
-	dirs := []string{d.Dir, filepath.Join(base, PytestPlugin), filepath.Join(base, pytestHelpers)}
+	if conftest := filepath.Join(d.Dir, "conftest.py"); pathExists(conftest) {
+		if err := p.addFile(filepath.Join(packSources, conftest), conftest); err != nil {
+			return err
+		}
+	}
+	dirs := []string{filepath.Join(base, PytestPlugin), filepath.Join(base, pytestHelpers)}
 	for _, root := range d.Config.PytestRoot {
 		root, _, _ = strings.Cut(filepath.Join(d.Dir, root), "::")
 		if filepath.Ext(root) == ".py" {
@@ -165,7 +170,8 @@ func (p *packer) addTree(name, dir string) error {
 		case entry.IsDir() && (entry.Name()[0] == '.' || entry.Name() == "__pycache__" ||
 			existing(filepath.Join(file, "CMakeCache.txt"), filepath.Join(file, planName), filepath.Join(file, "pyvenv.cfg")) != ""):
 			return fs.SkipDir
-		case entry.Name()[0] == '.' || !entry.Type().IsRegular():
+		}
+		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() || entry.Name()[0] == '.' {
 			return nil
 		}
 		return p.addFile(filepath.Join(name, below), file)

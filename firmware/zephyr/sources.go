@@ -3,12 +3,14 @@ package zephyr
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
+	"hilrig/firmware"
 	"hilrig/profiles/yamlfile"
 )
 
@@ -181,12 +183,12 @@ func readTraits(dir, platform string) *Traits {
 			byName[name] = variant.over(file.over(&Traits{Multiplier: 1, Simulation: "na"}))
 		}
 	}
-	for _, name := range append(PlatformAliases(platform), "") {
-		if traits := byName[name]; traits != nil {
-			return traits
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		if name != "" && firmware.SamePlatform(name, platform) {
+			return cmp.Or(byName[platform], byName[name])
 		}
 	}
-	return nil
+	return byName[""]
 }
 
 // over writes what the file gives over t.
@@ -196,16 +198,4 @@ func (b *boardFile) over(t *Traits) *Traits {
 		t.Simulation = b.Simulation[0].Name
 	}
 	return t
-}
-
-// PlatformAliases lists the ways to write a platform, fullest first. A board's
-// revision may be left out, and so may its SoC when no variant follows.
-func PlatformAliases(platform string) []string {
-	board, qualifiers, _ := strings.Cut(platform, "/")
-	plain, _, _ := strings.Cut(board, "@")
-	names := []string{platform, strings.TrimSuffix(plain+"/"+qualifiers, "/")}
-	if !strings.Contains(qualifiers, "/") {
-		names = append(names, board, plain)
-	}
-	return slices.Compact(names)
 }
