@@ -50,7 +50,14 @@ type Criteria struct {
 	Sanitize   bool `json:"sanitize,omitempty"`    // a sanitizer's finding fails the case
 	AllowFlaky bool `json:"allow_flaky,omitempty"` // a flaky case passes, with a note
 	FailSkips  bool `json:"fail_skips,omitempty"`  // a skip or a skip marker fails
+
+	// Catch turns the verdict round, for a program that is known to be bad:
+	// the job passes only if it fails for this reason.
+	Catch Reason `json:"catch,omitempty"`
 }
+
+// Orphan is a Catch for a program that leaves a process running.
+const Orphan Reason = "orphan"
 
 // Expect is one allowed ending: a status together with its message.
 type Expect struct {

@@ -37,6 +37,8 @@ type Job struct {
 	// Faults are what the rig saw go wrong outside the output. With no Ending,
 	// they say why the job never ran.
 	Faults []Fault `json:"faults,omitempty"`
+	// Orphans are the processes that outlived the program, which the rig ended.
+	Orphans []string `json:"orphans,omitempty"`
 	// Place says where the firmware crashed or was stuck.
 	Place string   `json:"place,omitempty"`
 	Notes []string `json:"notes,omitempty"`

@@ -65,6 +65,16 @@ func (a At) Key(name string) At {
 	return a
 }
 
+// Keys lists the keys that were written in this mapping.
+func (a At) Keys() (keys []string) {
+	if a.node != nil && a.node.Kind == yaml.MappingNode {
+		for i := 0; i < len(a.node.Content); i += 2 {
+			keys = append(keys, a.node.Content[i].Value)
+		}
+	}
+	return keys
+}
+
 // Errorf describes a mistake at this place.
 func (a At) Errorf(format string, args ...any) error {
 	return &Error{a.File, a.Line(), fmt.Sprintf(format, args...)}
