@@ -144,6 +144,7 @@ func parse[T any](name string, data []byte, out *T, strict bool) error {
 		return &Error{name, 0, fmt.Sprintf("the file is over the limit of %d MiB", MaxBytes>>20)}
 	}
 	var root *yaml.Node
+	data, restoreSlashes := hideSlashes(data)
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		err := documents.Decode(&document)
@@ -163,6 +164,7 @@ func parse[T any](name string, data []byte, out *T, strict bool) error {
 	if root == nil {
 		return nil
 	}
+	restoreSlashes(root)
 	budget := MaxValues
 	if err := measure(At{name, root}, root, 0, &budget); err != nil {
 		return err
