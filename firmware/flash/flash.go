@@ -36,6 +36,9 @@ type Request struct {
 	// firmware starts. Console output from before it is the old firmware's. It is
 	// not called if the board is left halted.
 	Starting func()
+	// CanRestart says that the caller has a reset line or a power switch. A
+	// flasher that cannot tell when the firmware starts then leaves it to the caller.
+	CanRestart bool
 }
 
 // Progress is how far one stage of a flash has come.
@@ -48,8 +51,11 @@ type Progress struct {
 // Outcome is how a flash that succeeded left the board.
 type Outcome struct {
 	Verified Proof
-	// Halted means that the new firmware runs only once the caller resets the board.
+	// Halted means that the caller must now reset the board.
 	Halted bool
+	// Unfenced means that a program both wrote and started the firmware, so
+	// Starting was not called at the exact moment between the two.
+	Unfenced bool
 }
 
 // Proof is how a flasher knows that the board holds the image.
@@ -132,6 +138,20 @@ func placed(image *firmware.Image) ([]firmware.Segment, error) {
 		segments[i] = firmware.Segment{Address: s.Address, Data: s.Data}
 	}
 	return firmware.Join(segments)
+}
+
+// flatten makes one raw image of sorted segments, with its gaps filled as erased flash is.
+func flatten(segments []firmware.Segment) ([]byte, error) {
+	const widestGap = 1 << 20
+	var flat []byte
+	for _, s := range segments {
+		gap := s.Address - segments[0].Address - uint64(len(flat))
+		if gap > widestGap {
+			return nil, fmt.Errorf("the image has a gap of %d bytes before %#x, too wide for one raw image; use a flasher that writes by address", gap, s.Address)
+		}
+		flat = append(append(flat, bytes.Repeat([]byte{0xff}, int(gap))...), s.Data...)
+	}
+	return flat, nil
 }
 
 // compare checks bytes that were read back from an address.
