@@ -81,8 +81,12 @@ func (d Device) Nodes(kind Kind) []Node {
 
 // Rule returns the udev rule that lets the group plugdev use a device's nodes of one kind.
 func (d Device) Rule(kind Kind) string {
-	return fmt.Sprintf(`SUBSYSTEM=="%s", ATTRS{idVendor}=="%04x", ATTRS{idProduct}=="%04x", %s`,
-		kind, d.ID.Vendor(), d.ID.Product(), Grant)
+	return fmt.Sprintf(`SUBSYSTEM=="%s", %s, %s`, kind, d.Match(), Grant)
+}
+
+// Match is the part of a udev rule that selects devices of this model.
+func (d Device) Match() string {
+	return fmt.Sprintf(`ATTRS{idVendor}=="%04x", ATTRS{idProduct}=="%04x"`, d.ID.Vendor(), d.ID.Product())
 }
 
 // Grant is the end of a udev rule that gives a node to the group plugdev.

@@ -99,7 +99,9 @@ func (h *handle) release() {
 // Close goes from the inside out, as gousb closes nothing that is in use.
 func (h *handle) Close() error {
 	h.release()
-	return errors.Join(h.open.Close(), h.library.Close())
+	err := h.open.Close()
+	go h.library.Close() // It waits out a poll of up to 100 ms, and holds no device by now.
+	return err
 }
 
 func (h *handle) explain(err error) error {
