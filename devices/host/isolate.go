@@ -18,7 +18,8 @@ import (
 const (
 	isolatedVar = "RIG_ISOLATED" // the namespace that Isolate made, as /proc names it
 	settingUp   = "new"
-	allowUserNS = "allow user namespaces with: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu), " +
+	// AllowUserNS is the advice for a machine that refuses Isolate.
+	AllowUserNS = "allow user namespaces with: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu), " +
 		"or sudo sysctl -w kernel.unprivileged_userns_clone=1 user.max_user_namespaces=15000 (Debian)"
 )
 
@@ -56,13 +57,13 @@ func Isolate(ctx context.Context) (status int, err error) {
 	err = cmd.Start()
 	theirs.Close()
 	if err != nil {
-		return 0, devices.Missing(fmt.Sprintf("make a private network: %v; %s", errors.Unwrap(err), allowUserNS))
+		return 0, devices.Missing(fmt.Sprintf("make a private network: %v; %s", errors.Unwrap(err), AllowUserNS))
 	}
 	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Signal(os.Interrupt) })()
 	refusal, _ := io.ReadAll(trouble)
 	_ = cmd.Wait() // the status is read below
 	if len(refusal) > 0 {
-		return 0, devices.Missing(fmt.Sprintf("set up a private network: %s; %s", refusal, allowUserNS))
+		return 0, devices.Missing(fmt.Sprintf("set up a private network: %s; %s", refusal, AllowUserNS))
 	}
 	if wait := cmd.ProcessState.Sys().(syscall.WaitStatus); wait.Signaled() {
 		return 128 + int(wait.Signal()), nil

@@ -1,0 +1,78 @@
+package nic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"hilrig/devices/host"
+	"hilrig/devices/usb"
+)
+
+// enumeration is how long a USB NIC may take to appear or to go.
+const enumeration = 20 * time.Second
+
+func usbInterface(selector usb.Selector) (string, error) {
+	_, node, err := selector.FindNode(usb.NIC, usb.FirstInterface)
+	return node.Name, err
+}
+
+// SetPower switches a USB NIC, and waits until its interface has gone or is
+// back. One that was prepared is set up again.
+func (n *NIC) SetPower(ctx context.Context, on bool) error {
+	if n.power == nil {
+		return errors.New("it has no power switch; give it a `power` key in the bench file")
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !on {
+		return n.powerOff(ctx)
+	}
+	if n.at.present() {
+		return nil
+	}
+	if err := n.powerOn(ctx); err != nil {
+		return err
+	}
+	// It may have come back with another name or address.
+	if err := n.note(func(r *record) { r.Home = n.at }); err != nil || !n.prepared {
+		return err
+	}
+	return n.setUp(ctx)
+}
+
+func (n *NIC) powerOff(ctx context.Context) error {
+	err := n.at.visit(func(l links) error {
+		n.hadCarrier = l.carrier()
+		return n.beforeChange(l, func(r *record) { r.willLoseAll(l) })
+	})
+	if err != nil && !errors.Is(err, errAbsent) {
+		return err
+	}
+	if err := n.power.Set(ctx, false); err != nil {
+		return fmt.Errorf("power off: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, enumeration)
+	defer cancel()
+	if cause := host.Until(ctx, func() bool { return !n.at.present() }); cause != nil {
+		return fmt.Errorf("%s is still there with its power off; check that the switch feeds this NIC: %w", n.at, cause)
+	}
+	return nil
+}
+
+// powerOn leaves n.at where the interface appeared.
+func (n *NIC) powerOn(ctx context.Context) error {
+	if err := n.power.Set(ctx, true); err != nil {
+		return fmt.Errorf("power on: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, enumeration)
+	defer cancel()
+	var at place
+	var err error
+	if host.Until(ctx, func() bool { at, err = n.locate(); return err == nil }) != nil {
+		return fmt.Errorf("after power on: %w", err)
+	}
+	n.at = at
+	return nil
+}
