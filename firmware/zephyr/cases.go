@@ -61,28 +61,17 @@ func caseOfSymbol(symbol string) (string, bool) {
 	return suite + "." + name, found
 }
 
-// Cases returns the ztest cases that Twister lists, as ztest names them.
-// Twister drops the test_ that it requires of each name, and may put the
-// scenario in front. Old versions give no suite, and then there are none.
+// Cases returns the ztest cases that Twister lists, as SUITE.CASE. Twister
+// drops a name's test_, and may put the scenario in front. Old versions give
+// no suite, and then there are none.
 func (s *Scenario) Cases() []string {
 	var cases []string
 	for _, identifier := range s.Identifiers {
-		if rest, ok := strings.CutPrefix(identifier, s.ID()+"."); ok && (strings.Contains(rest, ".") || strings.Contains(s.ID(), ".")) {
-			identifier = rest
-		}
-		if suite, name, ok := strings.Cut(identifier, "."); ok && identifier != s.ID() && !strings.Contains(name, ".") {
-			cases = append(cases, suite+".test_"+name)
+		name, _ := strings.CutPrefix(identifier, s.ID()+".")
+		if strings.Count(name, ".") == 1 && identifier != s.ID() {
+			cases = append(cases, name)
 		}
 	}
+	slices.Sort(cases)
 	return cases
-}
-
-// Identifier returns Twister's name for one of the scenario's ztest cases.
-func (s *Scenario) Identifier(ztestCase string) string {
-	suite, name, _ := strings.Cut(ztestCase, ".")
-	short := strings.TrimSuffix(suite+"."+strings.Replace(name, "test_", "", 1), ".")
-	if slices.Contains(s.Identifiers, s.ID()+"."+short) {
-		return s.ID() + "." + short
-	}
-	return short
 }

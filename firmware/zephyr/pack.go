@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
+
+	"hilrig/firmware"
 )
 
 // A pack is a tar file under Zstandard. Its index comes first, so that it can
@@ -60,9 +62,6 @@ func (t *Twister) WritePack(ctx context.Context, w io.Writer) error {
 	scenarios := slices.Clone(t.Scenarios)
 	slices.SortStableFunc(scenarios, func(a, b Scenario) int { return cmp.Compare(a.Platform, b.Platform) })
 	for _, s := range scenarios {
-		if s.Outcome != Built {
-			continue
-		}
 		if err := cmp.Or(ctx.Err(), p.addScenario(t, &s)); err != nil {
 			return fmt.Errorf("%s on %s: %w", s.Name, s.Platform, err)
 		}
@@ -72,7 +71,7 @@ func (t *Twister) WritePack(ctx context.Context, w io.Writer) error {
 
 func (t *Twister) packHeader() packHeader {
 	header := packHeader{packFormat, *t}
-	if t.Base != "" {
+	if header.Root = ""; t.Base != "" {
 		header.Base = filepath.Join(packSources, t.Base)
 	}
 	header.Scenarios = slices.Clone(t.Scenarios)
@@ -92,6 +91,12 @@ type packer struct {
 
 func (p *packer) addScenario(t *Twister, s *Scenario) error {
 	dir := filepath.Join(t.Root, s.Dir)
+	if log := filepath.Join(dir, "build.log"); s.Outcome == BuildFailed && pathExists(log) {
+		return p.addFile(filepath.Join(PackBuilds, s.Dir, "build.log"), log)
+	}
+	if s.Outcome != Built {
+		return nil
+	}
 	f, err := Load(dir, Options{})
 	if err != nil {
 		return err
@@ -107,6 +112,9 @@ func (p *packer) addScenario(t *Twister, s *Scenario) error {
 	files := append(slices.Sorted(maps.Keys(f.Hashes)), f.ELF, filepath.Join(dir, "domains.yaml"))
 	for _, part := range f.Parts {
 		files = append(files, slices.Sorted(maps.Values(part.Files))...)
+		if err := p.addSupport(t, s, &part); err != nil {
+			return err
+		}
 	}
 	for _, d := range append(b.domains, domain{Dir: b.main}) {
 		names := []string{"build_info.yml", "zephyr/runners.yaml", "zephyr/.config"}
@@ -130,6 +138,22 @@ func (p *packer) addScenario(t *Twister, s *Scenario) error {
 		return p.addPytest(t.Base, s.Definition)
 	}
 	return nil
+}
+
+// addSupport adds the board's files for OpenOCD and pyOCD, where flashers look for a copy.
+func (p *packer) addSupport(t *Twister, s *Scenario, part *firmware.Part) error {
+	if part.BoardDir == "" {
+		return nil
+	}
+	dirs := []string{filepath.Join(part.BoardDir, "support")}
+	if s.Traits != nil {
+		dirs = append(dirs, filepath.Join(s.Traits.Dir, "support"))
+	}
+	below, err := filepath.Rel(t.Root, part.Build)
+	if support := existing(dirs...); support != "" && err == nil {
+		return p.addTree(filepath.Join(PackBuilds, below, "board", "support"), support)
+	}
+	return err
 }
 
 // addPytest adds the folders of a scenario's tests, and Zephyr's plugin.

@@ -34,6 +34,7 @@ func TestPackStandsAlone(t *testing.T) {
 
 	after := openScenarios(t, pack)
 	for _, s := range before {
+		s.Traits.Dir = ""
 		if s.Definition != nil {
 			s.Definition.Dir = packSources + s.Definition.Dir
 		}
@@ -53,6 +54,7 @@ func TestPackStandsAlone(t *testing.T) {
 		"builds/native_sim_native/host/app/tests/unit/app.unit/build_info.yml",
 		"builds/native_sim_native/host/app/tests/unit/app.unit/run_id.txt",
 		"builds/native_sim_native/host/app/tests/unit/app.unit/zephyr/zephyr.exe",
+		"builds/slow_soc/gcc_x/app.unit/board/support/openocd.cfg",
 		"builds/slow_soc/gcc_x/app.unit/build_info.yml",
 		"builds/slow_soc/gcc_x/app.unit/run_id.txt",
 		"builds/slow_soc/gcc_x/app.unit/zephyr/runners.yaml",

@@ -81,6 +81,9 @@ func (e *QuarantineEntry) Covers(s *Scenario) bool {
 		(matchesAll(e.Simulations) || s.Traits != nil && matchesName(e.Simulations, s.Traits.Simulation))
 }
 
+// CoversCase reports whether the entry is about a case of a scenario that it covers.
+func (e *QuarantineEntry) CoversCase(name string) bool { return matchesName(e.Cases, name) }
+
 // Whole reports whether the entry covers scenarios, not single cases.
 func (e *QuarantineEntry) Whole() bool { return matchesAll(e.Cases) }
 

@@ -19,20 +19,21 @@ type Traits struct {
 	Multiplier float64 `json:"timeout_multiplier"`
 	// Simulation is the board's first simulator, such as "qemu", or "na".
 	Simulation string `json:"simulation"`
+	// Dir is the board's folder.
+	Dir string `json:"-"`
 }
 
 // sourceFinder finds the sources that a build used, which may have moved since.
 type sourceFinder struct {
-	root    string   // the output folder
-	given   []string // by the user
-	options twisterOptions
-	// builtBase is where Zephyr was on the machine that built.
-	builtBase string
-	files     sync.Map // by path, func() (*definitionFile, error)
+	root  string   // the output folder
+	given []string // by the user
+	// Where the output folder and Zephyr were on the machine that built.
+	builtRoot, builtBase string
+	files                sync.Map // by path, func() (*definitionFile, error)
 }
 
-func newSourceFinder(root string, given []string, options twisterOptions) (*sourceFinder, error) {
-	f := &sourceFinder{root: root, options: options}
+func newSourceFinder(root string, given []string, builtRoot string) (*sourceFinder, error) {
+	f := &sourceFinder{root: root, builtRoot: builtRoot}
 	for _, dir := range given {
 		dir, err := filepath.Abs(dir)
 		if err != nil {
@@ -60,7 +61,7 @@ func (f *sourceFinder) places(rel string) []string {
 	}
 	if f.builtBase != "" {
 		// The output folder may have moved together with its workspace.
-		if way, err := filepath.Rel(f.options.Outdir, f.builtBase); err == nil {
+		if way, err := filepath.Rel(f.builtRoot, f.builtBase); err == nil {
 			places = append(places, filepath.Join(f.root, way, rel))
 		}
 		places = append(places, filepath.Join(f.builtBase, rel))
@@ -143,6 +144,7 @@ func (f *sourceFinder) traits(buildDir, platform string) *Traits {
 		rel, _ := filepath.Rel(f.builtBase, boardDir)
 		for _, place := range f.places(rel) {
 			if traits := readTraits(place, platform); traits != nil {
+				traits.Dir = place
 				return traits
 			}
 		}

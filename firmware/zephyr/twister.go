@@ -14,17 +14,22 @@ import (
 
 // Twister is what one `twister --build-only` left: an output folder, or a pack made from one.
 type Twister struct {
-	Environment Environment `json:"environment"`
+	Origin
 	// Scenarios are in order of name, then platform.
 	Scenarios []Scenario `json:"scenarios"`
-	// Filtered counts the scenarios that Twister's own filters left out.
-	Filtered int `json:"filtered,omitempty"`
+}
+
+// Origin is what the scenarios of one build share.
+type Origin struct {
+	Environment Environment `json:"environment"`
+	// Root is the output folder. It is empty for a pack.
+	Root string `json:"root,omitempty"`
+	// Pack is the pack's file. Base and each Definition's Dir are then paths inside it.
+	Pack string `json:"pack,omitempty"`
 	// Base is Zephyr's source folder, if it was found.
 	Base string `json:"base,omitempty"`
-	// Root is the output folder. It is empty for a pack.
-	Root string `json:"-"`
-	// Pack is the pack's file. Base and each Definition's Dir are then paths inside it.
-	Pack string `json:"-"`
+	// Slow is true if Twister was asked for slow scenarios.
+	Slow bool `json:"slow,omitempty"`
 }
 
 // Environment describes the build, in the words of Twister's JSON.
@@ -104,11 +109,12 @@ func OpenTwister(name string, sources []string) (*Twister, error) {
 	if err != nil {
 		return nil, err
 	}
-	finder, err := newSourceFinder(root, sources, listed.environment.Options)
+	finder, err := newSourceFinder(root, sources, listed.environment.Options.Outdir)
 	if err != nil {
 		return nil, err
 	}
-	t := &Twister{Environment: listed.environment.Environment, Root: root}
+	options := listed.environment.Options
+	t := &Twister{Origin: Origin{Environment: listed.environment.Environment, Root: root, Slow: options.Slow || options.SlowOnly}}
 	t.resolve(listed.entries, finder)
 	return t, nil
 }
@@ -127,7 +133,6 @@ func (t *Twister) resolve(entries []entry, finder *sourceFinder) {
 		slices.Sort(s.Identifiers)
 	})
 	t.Scenarios = slices.DeleteFunc(all, func(s Scenario) bool { return s.Outcome == filteredOut })
-	t.Filtered = len(entries) - len(t.Scenarios)
 	slices.SortFunc(t.Scenarios, func(a, b Scenario) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Platform, b.Platform), cmp.Compare(a.Toolchain, b.Toolchain))
 	})

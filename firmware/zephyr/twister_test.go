@@ -102,8 +102,8 @@ func TestDefinitionsMergeAsInTwister(t *testing.T) {
 	})
 	equal(t, got["sample.shell@native_sim"].Definition.Config.Commands, []ShellCommand{{"kernel version", "Zephyr"}})
 	equal(t, got["sample.python@native_sim"].Definition.Config.PytestRoot[0], "../../tests/py/test_a.py::test_one")
-	equal(t, got["app.unit@slow"].Traits, &Traits{2.5, "na"})
-	equal(t, got["app.unit@native_sim"].Traits, &Traits{1, "native"})
+	equal(t, got["app.unit@slow"].Traits, &Traits{2.5, "na", dir + "/app/boards/slow"})
+	equal(t, got["app.unit@native_sim"].Traits, &Traits{1, "native", dir + "/zephyr/boards/native"})
 	if s := got["app.renamed@native_sim"]; s.Definition != nil || !strings.Contains(s.Why, "does not define app.renamed") {
 		t.Errorf("a scenario that no file defines gave %+v", s)
 	}
@@ -148,7 +148,7 @@ func FuzzTwisterList(f *testing.F) {
 		if err != nil {
 			return
 		}
-		out := Twister{Root: root}
+		out := Twister{Origin: Origin{Root: root}}
 		out.resolve(list.Entries, &sourceFinder{root: root})
 		for _, s := range out.Scenarios {
 			if s.Cases(); s.Dir != "" && !filepath.IsLocal(s.Dir) {
@@ -160,9 +160,7 @@ func FuzzTwisterList(f *testing.F) {
 
 func TestCaseNames(t *testing.T) {
 	s := openScenarios(t, workspace(t)+"/out")["app.unit@native_sim"]
-	equal(t, s.Cases(), []string{"sums.test_one", "sums.test_two"})
-	equal(t, s.Identifier("sums.test_one"), "app.unit.sums.one")
-	equal(t, s.Identifier("sums.test_two"), "sums.two")
+	equal(t, s.Cases(), []string{"sums.one", "sums.two"})
 	equal(t, (&Scenario{Instance: Instance{Name: "a.b"}, Identifiers: []string{"a.b", "a.b.suiteless"}}).Cases(), nil)
 	for symbol, want := range map[string]string{
 		"z_ztest_unit_test__fifo__test_put":                     "fifo.test_put",
@@ -200,7 +198,7 @@ func TestQuarantine(t *testing.T) {
 		succeed(t, os.WriteFile(file, []byte(text), 0o644))
 		return ReadQuarantine([]string{file})
 	}
-	s := &Scenario{Instance: Instance{Name: "tests/x/kernel.fifo", Platform: "qemu_x86/atom", Arch: "x86"}, Traits: &Traits{1, "qemu"}}
+	s := &Scenario{Instance: Instance{Name: "tests/x/kernel.fifo", Platform: "qemu_x86/atom", Arch: "x86"}, Traits: &Traits{Simulation: "qemu"}}
 	for entry, want := range map[string]bool{
 		`{scenarios: [kernel.fifo]}`:                       true,
 		`{scenarios: [kernel]}`:                            false,

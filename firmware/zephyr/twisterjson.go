@@ -35,9 +35,10 @@ type listEnvironment struct {
 	Options twisterOptions `json:"options"`
 }
 
-// twisterOptions are paths on the machine that built.
 type twisterOptions struct {
-	Outdir string `json:"outdir"`
+	Outdir   string `json:"outdir"`
+	Slow     bool   `json:"enable_slow"`
+	SlowOnly bool   `json:"enable_slow_only"`
 }
 
 type entry struct {

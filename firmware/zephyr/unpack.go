@@ -49,7 +49,7 @@ func withPack(name string, use func(t *Twister, archive *tar.Reader, stream io.R
 	if err := header.check(); err != nil {
 		return damagedPack(name, err)
 	}
-	header.Pack = name
+	header.Pack, header.Root = name, ""
 	return use(&header.Twister, archive, stream)
 }
 

@@ -38,12 +38,17 @@ type profile struct {
 type Options struct {
 	// Set gives parameters their values.
 	Set map[string]string
+	// Twister adds to each twister suite. With a Path and no profile, it is the only one.
+	Twister Twister
 }
 
 const selftestName = "selftest"
 
 // Load reads a profile, by path or by the name of a shipped one, with all that it includes.
 func Load(name string, options Options) (*Plan, error) {
+	if name == "" && options.Twister.Path != "" {
+		return loadTwister(options)
+	}
 	l := &loader{seen: map[string]bool{}}
 	top, err := l.read(name, ".", nil, Policy{})
 	if err != nil {
@@ -62,14 +67,14 @@ func Load(name string, options Options) (*Plan, error) {
 		return nil, err
 	}
 	for _, file := range l.files {
-		if err := p.add(file); err != nil {
+		if err := p.add(file, &options.Twister); err != nil {
 			return nil, err
 		}
 	}
 	if !slices.ContainsFunc(p.Suites, func(s *Suite) bool { return !s.Selftest }) {
 		return nil, &yamlfile.Error{File: name, Text: "the profile has no suites"}
 	}
-	return p, nil
+	return p, p.finishTwister(&options.Twister, top.Jobs)
 }
 
 // loader gathers profile files, each after those that it includes.
@@ -174,7 +179,7 @@ func (l *loader) params(set map[string]string) (Vars, error) {
 }
 
 // add resolves one file's inputs and suites into the plan.
-func (p *Plan) add(file *profile) error {
+func (p *Plan) add(file *profile, twister *Twister) error {
 	if err := checkNames(file.At.Key("inputs"), p.Params, nil, file.Inputs...); err != nil {
 		return err
 	}
@@ -192,6 +197,12 @@ func (p *Plan) add(file *profile) error {
 	var above *Build
 	for _, s := range file.Suites {
 		s.Base, s.Policy, s.Requires = file.dir, s.or(file.Policy), slices.Concat(file.Requires, s.Requires)
+		if s.Twister != nil {
+			if err := p.addTwister(s, twister, taken); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := s.resolve(p.Params, above); err != nil {
 			return err
 		}

@@ -29,7 +29,9 @@ type Plan struct {
 	Dir     string       `json:"dir"`
 	Timeout rig.Duration `json:"timeout"`
 	// Jobs is how many jobs run at once, unless --jobs says otherwise.
-	Jobs      int      `json:"jobs"`
+	Jobs int `json:"jobs"`
+	// Spread adds a job for each board of the bench, unless --jobs is given.
+	Spread    bool     `json:"spread,omitempty"`
 	Params    Vars     `json:"params,omitempty"`
 	Inputs    []string `json:"inputs,omitempty"` // absolute
 	Selection string   `json:"selection"`
@@ -45,7 +47,7 @@ type Suite struct {
 	// What runs: at most one of these.
 	Run      []string               `yaml:"run" json:"run,omitempty"`
 	Firmware string                 `yaml:"firmware" json:"firmware,omitempty"`
-	Twister  string                 `yaml:"twister" json:"twister,omitempty"`
+	Twister  *Twister               `yaml:"twister" json:"-"`
 	Import   yamlfile.Items[string] `yaml:"import" json:"import,omitempty"`
 
 	Requires   []Requirement `yaml:"requires" json:"requires,omitempty"`
@@ -86,6 +88,10 @@ type Suite struct {
 
 	// Base is the absolute folder that the suite's paths are relative to.
 	Base string `yaml:"-" json:"base"`
+	// Scenario is set for a suite that Twister built.
+	Scenario *Scenario `yaml:"-" json:"scenario,omitempty"`
+	// Notes qualify each of the suite's rows.
+	Notes []string `yaml:"-" json:"notes,omitempty"`
 	// Fault, if set, is why the suite will not run. Its cases get that reason.
 	Fault *rig.Fault `yaml:"-" json:"fault,omitempty"`
 	// Selftest suites run first and once, whatever is selected, and cannot make a run pass.

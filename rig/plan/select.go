@@ -30,9 +30,11 @@ func (p *Plan) Keep(why string, keep func(*Suite) bool) error {
 	if kept == 0 {
 		return fmt.Errorf("%s selects nothing; see rig list", why)
 	}
-	p.Selection = strings.TrimPrefix(p.Selection+" "+why, All+" ")
+	p.narrowedBy(why)
 	return nil
 }
+
+func (p *Plan) narrowedBy(why string) { p.Selection = strings.TrimPrefix(p.Selection+" "+why, All+" ") }
 
 // SelectPlatforms keeps the suites for these platforms. Programs are for "host".
 func (p *Plan) SelectPlatforms(platforms []string) error {

@@ -1,0 +1,115 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"hilrig/firmware"
+	"hilrig/firmware/zephyr"
+	"hilrig/rig"
+)
+
+// harnesses holds, for each of Twister's harnesses, what makes a suite do the same.
+var harnesses = map[string]func(*converter, *Suite, *zephyr.Definition) error{
+	"ztest":   judgedAs("ztest"),
+	"gtest":   judgedAs("gtest"),
+	"console": consoleHarness,
+	"pytest":  pytestHarness,
+}
+
+func judgedAs(format string) func(*converter, *Suite, *zephyr.Definition) error {
+	return func(_ *converter, s *Suite, _ *zephyr.Definition) error {
+		s.Criteria.Format = format
+		return nil
+	}
+}
+
+func goPatterns(python []string) (patterns []string, err error) {
+	patterns = make([]string, len(python))
+	for i := 0; i < len(python) && err == nil; i++ {
+		patterns[i], err = zephyr.GoPattern(python[i])
+	}
+	return patterns, err
+}
+
+func consoleHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
+	regex := d.Config.Regex
+	switch {
+	case len(regex) == 0 || slices.Contains(regex, ""):
+		return errors.New("the console harness needs a regex, and none may be empty")
+	case d.Config.Type == "one_line":
+		regex = regex[:1]
+	case d.Config.Type != "multi_line":
+		return fmt.Errorf("the console harness needs the type one_line or multi_line, not %q", d.Config.Type)
+	}
+	patterns, err := goPatterns(regex)
+	if err == nil {
+		s.Criteria.Format, s.Criteria.Patterns = rig.FormatPatterns, patterns
+		s.Criteria.Unordered = d.Config.Ordered != nil && !*d.Config.Ordered
+	}
+	return err
+}
+
+// PytestBuild is the build folder as pytest sees it, below the work folder.
+// The plugin writes logs there, so the run makes it out of links.
+const PytestBuild = "build"
+
+// PytestPlugin are the arguments that load the plugin from Zephyr's tree, and no installed copy.
+var PytestPlugin = []string{"-p", "no:twister_harness", "-p", "twister_harness.plugin", "-p", "no:cacheprovider"}
+
+// pytestHarness makes the suite a program: pytest with Zephyr's own plugin.
+// The run adds the arguments that lead the plugin to its board.
+func pytestHarness(c *converter, s *Suite, d *zephyr.Definition) error {
+	if c.built.Base == "" {
+		return errors.New("pytest needs the plugin in Zephyr's tree, which was not found; name it with --source DIR")
+	}
+	const work = "${" + WorkVar + "}"
+	s.Firmware, s.Dir, s.Report = "", work, work+"/report.xml"
+	s.Criteria.Format, s.Criteria.Report, s.Criteria.Firmware = "junit", true, false
+	s.Run = slices.Concat([]string{"pytest"}, PytestPlugin, []string{
+		"--twister-harness", "-s", "-v", "--log-cli-level=DEBUG", "--log-cli-format=%(levelname)s: %(message)s",
+		"--build-dir=" + work + "/" + PytestBuild, "--junit-xml=" + s.Report, "--platform=" + Literal(s.Platform),
+		fmt.Sprintf("--base-timeout=%.0f", time.Duration(s.Timeout).Seconds()),
+	})
+	for _, root := range d.Config.PytestRoot {
+		s.Run = append(s.Run, c.source(filepath.Join(d.Dir, root)))
+	}
+	if d.Config.PytestScope != "" {
+		s.Run = append(s.Run, "--dut-scope="+Literal(d.Config.PytestScope))
+	}
+	for _, fixture := range c.Fixtures {
+		s.Run = append(s.Run, "--twister-fixture="+Literal(fixture))
+	}
+	for _, wanted := range d.Requires {
+		other, err := c.required(s, wanted)
+		if err != nil {
+			return err
+		}
+		s.Scenario.Requires = append(s.Scenario.Requires, other.Dir)
+		s.Run = append(s.Run, "--required-build="+c.buildFolder(other))
+	}
+	for _, arg := range slices.Concat(d.Config.PytestArgs, c.PytestArgs) {
+		s.Run = append(s.Run, Literal(arg))
+	}
+	env := Vars{"ZEPHYR_BASE": c.source(c.built.Base), "PYTHONDONTWRITEBYTECODE": "1"}
+	maps.Copy(env, s.Env)
+	s.Env = env
+	return nil
+}
+
+// required finds another build that a pytest scenario uses.
+func (c *converter) required(s *Suite, wanted zephyr.Application) (*zephyr.Scenario, error) {
+	if wanted.Platform == "" {
+		wanted.Platform = s.Platform
+	}
+	for i := range c.built.Scenarios {
+		if other := &c.built.Scenarios[i]; other.ID() == wanted.Name && other.Outcome == zephyr.Built && firmware.SamePlatform(other.Platform, wanted.Platform) {
+			return other, nil
+		}
+	}
+	return nil, fmt.Errorf("it requires %s for %s, which Twister did not build", wanted.Name, wanted.Platform)
+}
