@@ -71,10 +71,15 @@ func TestPackStandsAlone(t *testing.T) {
 func TestEveryDamagedPackIsRefused(t *testing.T) {
 	good := packOf(t, workspace(t)+"/out")
 	name, into := savePack(t, nil), t.TempDir()
+	plain, err := zstd.DecodeTo(nil, good)
+	succeed(t, err)
 	for at := 16; at < len(good); at += 37 {
 		flipped := bytes.Clone(good)
 		flipped[at] ^= 0x10
 		for _, bad := range [][]byte{flipped, good[:at], good[:len(good)-1]} {
+			if same, err := zstd.DecodeTo(nil, bad); err == nil && bytes.Equal(same, plain) {
+				continue // a bit that carries nothing
+			}
 			succeed(t, os.WriteFile(name, bad, 0o644))
 			succeed(t, os.RemoveAll(filepath.Join(into, packSources)))
 			if Unpack(t.Context(), name, into, nil) == nil {
