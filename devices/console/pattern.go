@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"regexp"
 	"regexp/syntax"
@@ -9,6 +10,9 @@ import (
 	"strings"
 	"unicode"
 )
+
+// ErrPattern marks a mistake in a query's pattern.
+var ErrPattern = errors.New("bad pattern")
 
 // pattern is a regular expression for one line, with what makes it fast.
 type pattern struct {
@@ -32,20 +36,14 @@ func compile(expression string) (*pattern, error) {
 	}
 	re, err := regexp.Compile(expression)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrPattern, err)
 	}
 	tree, _ := syntax.Parse(expression, syntax.Perl) // it has just compiled
 	p := &pattern{Regexp: re, needles: needles(tree), closed: closed(tree)}
 	if len(p.needles) > 0 && !slices.ContainsFunc(p.needles, func(n needle) bool { return !bytes.Contains(n.text, []byte("\n")) }) {
-		return nil, fmt.Errorf("%q cannot match, because patterns apply to one line at a time; use $ for a line's end", expression)
+		return nil, fmt.Errorf("%w: `%s` cannot match, because patterns apply to one line at a time; use $ for a line's end", ErrPattern, expression)
 	}
 	return p, nil
-}
-
-// CheckPattern reports a mistake in a pattern.
-func CheckPattern(expression string) error {
-	_, err := compile(expression)
-	return err
 }
 
 // find returns a match as FindSubmatchIndex does. A nil pattern matches nothing.

@@ -1,0 +1,80 @@
+// Package action holds the typed actions that a controller performs. A step of
+// a profile, a verb of the command line and a request on a socket are all one
+// of these, spelled the same way.
+package action
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"hilrig/rig"
+)
+
+// DefaultWithin is how long an action waits when it names no time.
+const DefaultWithin = rig.Duration(10 * time.Second)
+
+// Action is exactly one of its fields. A Board is a role of the hold, or a
+// board's name; it may be left out when one board is held.
+type Action struct {
+	Power  *Power  `json:"power,omitempty" yaml:"power"`
+	Reset  *Reset  `json:"reset,omitempty" yaml:"reset"`
+	Flash  *Flash  `json:"flash,omitempty" yaml:"flash"`
+	Send   *Send   `json:"send,omitempty" yaml:"send"`
+	Expect *Expect `json:"expect,omitempty" yaml:"expect"`
+	Line   *Line   `json:"line,omitempty" yaml:"line"`
+	Link   *Link   `json:"link,omitempty" yaml:"link"`
+}
+
+// Keys is the type of each field of an Action.
+type Keys interface {
+	// Check reports a mistake that shows without a bench. It leaves patterns
+	// alone, since they may hold a ${name} that is filled in later.
+	Check() error
+}
+
+// Chosen returns the name and value of the one field that is set.
+func (a Action) Chosen() (name string, keys Keys, err error) {
+	var all, given []string
+	for field, value := range reflect.ValueOf(a).Fields() {
+		all = append(all, field.Tag.Get("yaml"))
+		if !value.IsNil() {
+			given = append(given, all[len(all)-1])
+			keys, _ = reflect.TypeAssert[Keys](value)
+		}
+	}
+	switch len(given) {
+	case 0:
+		return "", nil, fmt.Errorf("no action is given; use one of %s", strings.Join(all, ", "))
+	case 1:
+		return given[0], keys, nil
+	}
+	return "", nil, fmt.Errorf("%s are given together; write one action to a step", strings.Join(given, " and "))
+}
+
+// Check reports a mistake in the action.
+func (a Action) Check() error {
+	name, keys, err := a.Chosen()
+	if err != nil {
+		return err
+	}
+	if err := keys.Check(); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// oneOf checks a key whose value is a word. An allowed "" makes it optional.
+func oneOf(key, value string, allowed ...string) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	words := strings.Join(slices.DeleteFunc(allowed, func(word string) bool { return word == "" }), ", ")
+	if value == "" {
+		return errors.New(key + " is missing; use one of " + words)
+	}
+	return fmt.Errorf("unknown %s %q; use one of %s", key, value, words)
+}

@@ -1,0 +1,65 @@
+package control
+
+import (
+	"context"
+	"fmt"
+
+	"hilrig/rig"
+	"hilrig/rig/action"
+)
+
+// perform is the one table of actions. Each row fills in the observation's
+// device, summary and values, and returns a Fault for what goes wrong.
+func (h *Hold) perform(ctx context.Context, keys action.Keys, o *rig.Observation) error {
+	switch a := keys.(type) {
+	case *action.Power:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doPower)
+	case *action.Reset:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doReset)
+	case *action.Flash:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doFlash)
+	case *action.Send:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doSend)
+	case *action.Expect:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doExpect)
+	case *action.Line:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doLine)
+	case *action.Link:
+		return h.doLink(ctx, a, o)
+	}
+	return fmt.Errorf("this controller cannot perform %s", o.Action)
+}
+
+// Do performs one action. An error is a *rig.Fault, which the observation has
+// too, unless it is a mistake in the action: then nothing was done or observed.
+func (h *Hold) Do(ctx context.Context, a action.Action) (rig.Observation, error) {
+	name, keys, err := a.Chosen()
+	if err != nil {
+		return rig.Observation{}, err
+	}
+	if err := keys.Check(); err != nil {
+		return rig.Observation{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return h.record(name, "", func(o *rig.Observation) error { return h.perform(ctx, keys, o) })
+}
+
+func onBoard[A any](ctx context.Context, h *Hold, name string, a A, o *rig.Observation, do func(*board, context.Context, A, *rig.Observation) error) error {
+	b, err := h.board(name)
+	if err != nil {
+		return err
+	}
+	o.Device = b.Name
+	return do(b, ctx, a, o)
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
+}
+
+// Doer performs actions: a Hold, or a Client of one.
+type Doer interface {
+	Do(ctx context.Context, a action.Action) (rig.Observation, error)
+}

@@ -1,0 +1,119 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"hilrig/devices"
+	"hilrig/devices/console"
+	"hilrig/devices/host"
+	"hilrig/rig"
+	"hilrig/rig/action"
+)
+
+func (b *board) line(ctx context.Context, name string) (devices.Line, error) {
+	entry := b.Lines[name]
+	if entry == nil {
+		return nil, b.lacks("line named "+name, "one under lines")
+	}
+	b.opening.Lock()
+	defer b.opening.Unlock()
+	site, err := b.site(ctx)
+	line := b.lines[name]
+	if err == nil && line == nil {
+		if line, err = entry.Open(ctx, site); err == nil {
+			b.lines[name] = line
+		}
+	}
+	return line, b.lineFault(ctx, name, err)
+}
+
+func (b *board) lineFault(ctx context.Context, name string, err error) error {
+	return b.fault(ctx, rig.Power, "line "+name+": ", err)
+}
+
+func (b *board) setLine(ctx context.Context, name string, active bool) error {
+	line, err := b.line(ctx, name)
+	if err != nil {
+		return err
+	}
+	return b.lineFault(ctx, name, line.Set(active))
+}
+
+// pulse makes a line active for a time, or for the bench's if that is 0. It
+// calls ending just before the line is let go, which it is even if ctx ends.
+func (b *board) pulse(ctx context.Context, name string, width time.Duration, ending func()) error {
+	if err := b.setLine(ctx, name, true); err != nil {
+		return err
+	}
+	console.Pause(ctx, cmp.Or(width, b.Lines[name].Pulse))
+	ending()
+	return cmp.Or(b.setLine(ctx, name, false), b.lineFault(ctx, name, context.Cause(ctx)))
+}
+
+func (b *board) doLine(ctx context.Context, a *action.Line, o *rig.Observation) error {
+	o.Summary = "line " + a.Name
+	if a.State != "" {
+		o.Summary, o.Values = o.Summary+" "+a.State, map[string]string{"state": onOff(a.State == "on")}
+		if a.State == "pulse" {
+			return b.pulse(ctx, a.Name, time.Duration(a.For), func() {})
+		}
+		return b.setLine(ctx, a.Name, a.State == "on")
+	}
+	line, err := b.line(ctx, a.Name)
+	if err != nil {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, within(a.Within))
+	defer cancel()
+	if a.Edges > 0 {
+		return b.timeEdges(limited, line, a, o)
+	}
+	var active bool
+	late := host.Until(limited, func() bool {
+		active, err = line.Get()
+		return err != nil || a.Expect == "" || a.Expect == onOff(active)
+	})
+	if err != nil {
+		return b.lineFault(ctx, a.Name, err)
+	}
+	o.Summary, o.Values = o.Summary+" is "+onOff(active), map[string]string{"state": onOff(active)}
+	if late != nil {
+		return blame(ctx, rig.Timeout, fmt.Errorf("%s: wanted line %s %s within %v; it stayed %s", b.Name, a.Name, a.Expect, within(a.Within), onOff(active)))
+	}
+	return nil
+}
+
+// timeEdges measures the time to the first edge, and the mean time spent in each state after it.
+func (b *board) timeEdges(ctx context.Context, line devices.Line, a *action.Line, o *rig.Observation) error {
+	var last time.Time
+	spent, spells := map[bool]time.Duration{}, map[bool]int{}
+	for seen := 0; seen < a.Edges; {
+		active, at, err := line.Edge(ctx)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return blame(ctx, rig.Timeout, fmt.Errorf("%s: wanted %d edges on line %s within %v; saw %d", b.Name, a.Edges, a.Name, within(a.Within), seen))
+		case err != nil:
+			return b.lineFault(ctx, a.Name, err)
+		case at.Before(o.Started):
+			continue // queued by the kernel since an earlier action
+		case seen == 0:
+			o.Measurements = []rig.Measurement{{Name: a.Name + ".first_edge", Value: at.Sub(o.Started).Seconds(), Unit: "s"}}
+		default:
+			spent[!active] += at.Sub(last)
+			spells[!active]++
+		}
+		seen++
+		last, o.Values = at, map[string]string{"state": onOff(active), "edges": strconv.Itoa(seen)}
+	}
+	for _, state := range []bool{true, false} {
+		if spells[state] > 0 {
+			o.Measurements = append(o.Measurements, rig.Measurement{Name: a.Name + "." + onOff(state) + "_time", Value: spent[state].Seconds() / float64(spells[state]), Unit: "s"})
+		}
+	}
+	o.Summary += fmt.Sprintf(" changed %d times", a.Edges)
+	return nil
+}
