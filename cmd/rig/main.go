@@ -23,6 +23,7 @@ var commands = []struct {
 		// run
 	}},
 	{"Work on a bench:", []func() *cobra.Command{
+		imageCommand,
 		// bench
 	}},
 	{"Look at traffic:", []func() *cobra.Command{

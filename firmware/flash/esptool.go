@@ -76,6 +76,7 @@ func esptoolImages(j *toolJob, p toolPart) ([]string, error) {
 		if image, err = firmware.ReadImage(raw, nil); err != nil {
 			return nil, err
 		}
+		j.logf("use %s, SHA-256 %s", raw, image.SHA256)
 	}
 	if image.Format == firmware.ELF {
 		return nil, errors.New("an ELF file does not say where in flash it goes; flash the build folder, or the .bin with its address")

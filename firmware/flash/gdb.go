@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"syscall"
+	"time"
 
+	"hilrig/devices/host"
 	"hilrig/firmware"
 	"hilrig/firmware/flash/gdb"
 )
@@ -38,13 +41,28 @@ type gdbSession struct {
 	server Server
 }
 
+// connect tries again while the server hangs up at once, as OpenOCD does until
+// it has noticed that its last client has gone.
+func (g GDB) connect(ctx context.Context, log io.Writer) (client *gdb.Client, err error) {
+	patience, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if host.Until(patience, func() bool {
+		var conn io.ReadWriteCloser
+		if conn, err = g.Dial(ctx); err != nil {
+			err = fmt.Errorf("connect to the GDB server: %w; check that it is running", err)
+			return true
+		}
+		client, err = gdb.Open(ctx, conn, log)
+		return !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE)
+	}) != nil {
+		err = cmp.Or(context.Cause(ctx), errors.New("the GDB server hangs up at once; check that no other debugger is attached to it"))
+	}
+	return client, err
+}
+
 // open returns a session with the target halted.
 func (g GDB) open(ctx context.Context, log io.Writer) (gdbSession, error) {
-	conn, err := g.Dial(ctx)
-	if err != nil {
-		return gdbSession{}, fmt.Errorf("connect to the GDB server: %w", err)
-	}
-	client, err := gdb.Open(ctx, conn, cmp.Or(log, io.Discard))
+	client, err := g.connect(ctx, cmp.Or(log, io.Discard))
 	if err != nil {
 		return gdbSession{}, err
 	}
@@ -245,6 +263,10 @@ func planWrites(segments []firmware.Segment, regions []gdb.Region) (writePlan, e
 				plan.erase = append(plan.erase, blocks)
 			}
 		}
+	}
+	// OpenOCD lists all that is not flash as RAM. After the reset the old firmware would run.
+	if i := slices.IndexFunc(regions, func(r gdb.Region) bool { return r.BlockSize > 0 }); i >= 0 && plan.flash == nil {
+		return writePlan{}, fmt.Errorf("the image is at %#x, but the board's flash is at %#x; check that it is for this board", segments[0].Address, regions[i].Start)
 	}
 	return plan, nil
 }

@@ -15,7 +15,7 @@ func openOCDTool() tool {
 			"--config", "--openocd-search", "--cmd-pre-init", "--cmd-reset-halt", "--cmd-pre-load",
 			"--cmd-erase", "--cmd-load", "--cmd-verify", "--cmd-post-verify",
 		},
-		failures: []string{"wrote 0 bytes", "no flash bank found", "** Programming Failed **", "** Verify Failed **"},
+		failures: []string{"wrote 0 bytes", "no flash bank found", " instead of 0x", "** Programming Failed **"},
 		flash:    openOCDFlash,
 		reset: func(j *toolJob) (step, error) {
 			args, err := openOCDStart(j, j.main())

@@ -13,24 +13,7 @@ import (
 	"time"
 
 	"hilrig/firmware"
-	"hilrig/firmware/zephyr"
 )
-
-func load(t testing.TB, path string) *firmware.Firmware {
-	t.Helper()
-	f, err := zephyr.Load(path, zephyr.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return f
-}
-
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("got error %v, want one with %q", err, text)
-	}
-}
 
 // startQEMU starts a blank, halted board, and returns its flasher and console.
 func startQEMU(t testing.TB) (GDB, *bufio.Reader) {

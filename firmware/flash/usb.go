@@ -1,10 +1,15 @@
 package flash
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
+	"hilrig/devices"
 	"hilrig/devices/usb"
 )
 
@@ -45,3 +50,42 @@ func (c ToolConfig) findProbe(matches func(device, probe string) bool) (string, 
 	}
 	return serial, all[0], nil
 }
+
+// usbPatience is how long a USB device may take to come or go. Only tests change it.
+var usbPatience = 10 * time.Second
+
+// waitUSB calls try for as long as it returns usb.ErrAbsent, within usbPatience.
+func waitUSB(ctx context.Context, try func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, usbPatience)
+	defer cancel()
+	return usb.Until(ctx, try)
+}
+
+// waitGone waits for a bootloader to leave the bus.
+func waitGone(ctx context.Context, device usb.Device) error {
+	ctx, cancel := context.WithTimeout(ctx, usbPatience)
+	defer cancel()
+	return device.WaitGone(ctx)
+}
+
+// findUSB waits for a device, which may just have been powered on.
+func findUSB(ctx context.Context, selector usb.Selector) (device usb.Device, err error) {
+	err = waitUSB(ctx, func() error {
+		device, err = selector.Find()
+		return err
+	})
+	return device, err
+}
+
+// whileUdevActs has waitUSB try again after a refusal, because a node that has
+// just appeared belongs to root until udev has applied its rules.
+func whileUdevActs(err error) error {
+	if errors.Is(err, devices.ErrPrerequisite) || errors.Is(err, fs.ErrNotExist) {
+		return notYet{err}
+	}
+	return err
+}
+
+type notYet struct{ error }
+
+func (n notYet) Unwrap() []error { return []error{n.error, usb.ErrAbsent} }
