@@ -61,12 +61,20 @@ func (r *Recorder) newSpool(in pcap.Interface) (*spool, error) {
 	return &spool{file: file, in: in}, nil
 }
 
-func (s *spool) write(records []byte, count int) error {
-	if _, err := s.file.Write(records); err != nil {
+func (s *spool) write(b batch) error {
+	if _, err := s.file.Write(b.records); err != nil {
 		return fmt.Errorf("record %s: %w", s.in.Name, err)
 	}
-	s.packets += uint64(count)
+	if s.packets += uint64(b.count); b.lost > s.in.Lost {
+		s.in.Lost = b.lost
+		return s.account() // at once, so that a kill cannot hide it
+	}
 	return nil
+}
+
+func (s *spool) account() error {
+	s.in.End = time.Now().UnixNano()
+	return s.write(batch{records: pcap.AppendStatistics(nil, 0, s.in, s.packets)})
 }
 
 func (r *Recorder) started(s *spool, stop func() error) {
@@ -76,8 +84,7 @@ func (r *Recorder) started(s *spool, stop func() error) {
 }
 
 func (r *Recorder) finish(s *spool) error {
-	s.in.End = time.Now().UnixNano()
-	err := errors.Join(s.write(pcap.AppendStatistics(nil, 0, s.in, s.packets), 0), s.file.Close())
+	err := errors.Join(s.account(), s.file.Close())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.live, s)

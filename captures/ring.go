@@ -185,11 +185,14 @@ func (t *Tap) take(each func(block) error) (bool, error) {
 	if atomic.LoadUint32(&header.Block_status)&unix.TP_STATUS_USER == 0 {
 		return false, nil
 	}
+	if err := r.count(t.socket); err != nil {
+		return false, err
+	}
 	r.read += uint64(header.Num_pkts)
 	err := each(block{memory[header.Offset_to_first_pkt:], header.Num_pkts, t.linkType})
 	atomic.StoreUint32(&header.Block_status, unix.TP_STATUS_KERNEL)
 	r.next = (r.next + r.blockSize) % len(r.memory)
-	return true, errors.Join(err, r.count(t.socket))
+	return true, err
 }
 
 // block is the unread frames in one block of the ring.

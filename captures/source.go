@@ -24,10 +24,16 @@ func describe(name string, tap devices.Tap) pcap.Interface {
 	return in
 }
 
+// batch is some whole pcapng records of one source.
+type batch struct {
+	records []byte
+	count   int
+	lost    uint64 // since the source began, as far as is known yet
+}
+
 // encode turns a tap's frames into pcapng records of the given interface until
-// ctx ends. It calls out with one or more whole records, in a buffer that it
-// reuses, and holds none back.
-func encode(ctx context.Context, tap devices.Tap, index int, out func(records []byte, count int) error) (lost uint64, err error) {
+// ctx ends. It holds none back, and reuses a batch's buffer.
+func encode(ctx context.Context, tap devices.Tap, index int, out func(batch) error) (lost uint64, err error) {
 	var records []byte
 	r := pcap.Record{Interface: index}
 	if t, ok := tap.(*Tap); ok {
@@ -36,12 +42,12 @@ func encode(ctx context.Context, tap devices.Tap, index int, out func(records []
 			for records = records[:0]; b.next(&r); {
 				records = pcap.AppendRecord(records, &r)
 			}
-			return out(records, count)
+			return out(batch{records, count, t.ring.dropped})
 		})
 	}
 	return tap.Frames(ctx, func(f devices.Frame) error {
 		r.Time, r.Data, r.Length, r.Way = f.Time.UnixNano(), f.Data, f.Length, f.Way
 		records = pcap.AppendRecord(records[:0], &r)
-		return out(records, 1)
+		return out(batch{records: records, count: 1})
 	})
 }

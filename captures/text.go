@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,15 +41,14 @@ func (r *Recorder) Text(name string) (*Text, error) {
 	return t, nil
 }
 
-// Line records one line at the given time.
+// Line records one line at the given time, unless it is empty.
 func (t *Text) Line(at time.Time, line string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for part := []byte(line); ; part = part[MaxLine:] {
-		if t.add(at, part[:min(len(part), MaxLine)]); len(part) <= MaxLine {
-			return t.flush()
-		}
+	for part := range slices.Chunk([]byte(line), MaxLine) {
+		t.add(at, part)
 	}
+	return t.flush()
 }
 
 // Write records a byte stream, cut anywhere, as lines. A line has the time at
@@ -96,7 +96,7 @@ func (t *Text) flush() error {
 		return cmp.Or(t.err, os.ErrClosed)
 	}
 	if t.err == nil && count > 0 {
-		t.err = t.spool.write(records, count)
+		t.err = t.spool.write(batch{records: records, count: count})
 	}
 	return t.err
 }

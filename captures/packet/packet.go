@@ -49,6 +49,7 @@ type Packet struct {
 	Protocol     uint8 // after any IPv6 extension headers
 	Fragment     Fragment
 	// Body is what was captured of the IP payload, and BodyLength its full size.
+	// In a frame that is not IP, it is what follows the EtherType.
 	Body       []byte
 	BodyLength int
 
@@ -89,6 +90,7 @@ func (p *Packet) Decode(linkType uint16, b []byte) bool {
 		p.EtherType, b = be.Uint16(b[6:]), b[8:]
 	}
 	if ip := p.EtherType == TypeIPv4 && p.ipv4(b) || p.EtherType == TypeIPv6 && p.ipv6(b); !ip {
+		p.Body = b
 		return false
 	}
 	if b = p.Body; p.Fragment.Offset == 0 && len(b) >= 8 && (p.Protocol == UDP || p.Protocol == TCP) {

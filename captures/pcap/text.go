@@ -1,31 +1,26 @@
 package pcap
 
-import "encoding/binary"
+import (
+	"bytes"
+	"encoding/binary"
+)
 
-// Tags of an exported PDU.
+// A line is an exported PDU for the syslog dissector, because that one puts its
+// text in the Info column of every version of Wireshark.
 const (
 	tagEnd       = 0
 	tagDissector = 12
-	tagProtocol  = 33
-	tagInfo      = 36
-
-	textDissector = "data-text-lines\x00"
-	maxInfo       = 256
+	textHeader   = "\x00\x0c\x00\x08syslog\x00\x00" + "\x00\x00\x00\x00"
+	// textPriority goes before a line whose own start would be taken for one.
+	textPriority = "<14>"
 )
 
-// AppendText appends a line as the data of a LinkText record. Wireshark shows
-// it in the Info column, and in full as line-based text.
+// AppendText appends a line, which must not be empty, as the data of a LinkText record.
 func AppendText(b, line []byte) []byte {
-	b = appendTag(b, tagDissector, []byte(textDissector))
-	b = appendTag(b, tagProtocol, []byte("Text"))
-	b = appendTag(b, tagInfo, line[:min(len(line), maxInfo)])
-	return append(append(appendTag(b, tagEnd, nil), line...), '\n')
-}
-
-func appendTag(b []byte, tag uint16, value []byte) []byte {
-	b = binary.BigEndian.AppendUint16(b, tag)
-	b = binary.BigEndian.AppendUint16(b, uint16(padded(len(value))))
-	return append(append(b, value...), make([]byte, -len(value)&3)...)
+	if b = append(b, textHeader...); line[0] == '<' {
+		b = append(b, textPriority...)
+	}
+	return append(b, line...)
 }
 
 // Text returns the line in the data of a LinkText record. It is false for an
@@ -36,17 +31,13 @@ func Text(data []byte) (line []byte, ok bool) {
 		if end > len(data) {
 			break
 		}
-		value := data[4:end]
-		data = data[end:]
 		switch tag {
 		case tagDissector:
-			ok = string(value) == textDissector
+			ok = string(bytes.TrimRight(data[4:end], "\x00")) == "syslog"
 		case tagEnd:
-			if n := len(data); n > 0 && data[n-1] == '\n' {
-				data = data[:n-1]
-			}
-			return data, ok
+			return bytes.TrimPrefix(data[end:], []byte(textPriority)), ok
 		}
+		data = data[end:]
 	}
 	return nil, false
 }

@@ -67,9 +67,10 @@ func AppendRecord(b []byte, r *Record) []byte {
 	return b
 }
 
-// Peek returns the size and time of the first block in b, which AppendRecord made.
-func Peek(b []byte) (size int, time int64) {
-	return int(le.Uint32(b[4:])), int64(le.Uint32(b[12:]))<<32 | int64(le.Uint32(b[16:]))
+// Peek returns the interface, size and time of the first block in b, which AppendRecord made.
+func Peek(b []byte) (index, size int, time int64) {
+	_ = b[19]
+	return int(le.Uint32(b[8:])), int(le.Uint32(b[4:])), int64(le.Uint32(b[12:]))<<32 | int64(le.Uint32(b[16:]))
 }
 
 func appendTime(b []byte, t int64) []byte {
