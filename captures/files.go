@@ -83,7 +83,7 @@ func openFiles(out Output, sources []Source, stop func()) (*files, error) {
 	f.summary.Files = []string{}
 	for _, source := range sources {
 		f.header = pcap.AppendInterface(f.header, describe(source.Name, source.Tap))
-		f.closing += int64(len(f.statistics(0)))
+		f.closing += int64(len(f.statistics(0, 1)))
 		f.summary.Interfaces = append(f.summary.Interfaces, SourceDone{Name: source.Name})
 	}
 	if out.rotates() {
@@ -154,14 +154,14 @@ func (f *files) put(b []byte) {
 	f.summary.Bytes += int64(len(b))
 }
 
-func (f *files) statistics(source int) []byte {
-	in := pcap.Interface{Lost: f.here[source].Lost, Start: f.opened.UnixNano(), End: time.Now().UnixNano()}
+func (f *files) statistics(source int, end int64) []byte {
+	in := pcap.Interface{Lost: f.here[source].Lost, Start: f.opened.UnixNano(), End: end}
 	return pcap.AppendStatistics(nil, source, in, f.here[source].Packets)
 }
 
 func (f *files) finish() {
 	for source := range f.here {
-		f.put(f.statistics(source))
+		f.put(f.statistics(source, time.Now().UnixNano()))
 	}
 	if f.file != nil {
 		f.fail(f.file.Close())
@@ -235,7 +235,7 @@ func (f *files) lose(source int, total uint64) {
 	f.here[source].Lost += total - *known
 	f.summary.Lost += total - *known
 	*known = total
-	if b := f.statistics(source); int64(len(b)) <= min(f.room(f.RotateSize, f.size()), f.room(f.MaxSize, f.summary.Bytes)) {
+	if b := f.statistics(source, 0); int64(len(b)) <= min(f.room(f.RotateSize, f.size()), f.room(f.MaxSize, f.summary.Bytes)) {
 		f.put(b)
 	}
 }

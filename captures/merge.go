@@ -168,6 +168,10 @@ func (m *merger) write(out *bufio.Writer) error {
 			if err := in.open(); err != nil {
 				return err
 			}
+			// Close the last recording's account, so that readers know of the pause.
+			if earlier := m.interfaces[in.index]; earlier.End != 0 && earlier.End <= in.first && in.first != math.MaxInt64 {
+				_, _ = out.Write(pcap.AppendStatistics(nil, in.index, earlier, m.packets[in.index]))
+			}
 		} else {
 			q := heap.Pop(&m.queue).(*queued)
 			_, _ = out.Write(q.record)
@@ -179,7 +183,7 @@ func (m *merger) write(out *bufio.Writer) error {
 		}
 	}
 	for index, in := range m.interfaces {
-		if in.End != 0 {
+		if in.Start != 0 {
 			_, _ = out.Write(pcap.AppendStatistics(nil, index, in, m.packets[index]))
 		}
 	}

@@ -73,7 +73,6 @@ func (s *spool) write(b batch) error {
 }
 
 func (s *spool) account() error {
-	s.in.End = time.Now().UnixNano()
 	return s.write(batch{records: pcap.AppendStatistics(nil, 0, s.in, s.packets)})
 }
 
@@ -84,6 +83,7 @@ func (r *Recorder) started(s *spool, stop func() error) {
 }
 
 func (r *Recorder) finish(s *spool) error {
+	s.in.End = time.Now().UnixNano()
 	err := errors.Join(s.account(), s.file.Close())
 	r.mu.Lock()
 	defer r.mu.Unlock()

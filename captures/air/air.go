@@ -13,6 +13,9 @@ import (
 // None is the value of a number that a frame does not give.
 const None = -1
 
+// WiFi is what Radio calls IEEE 802.11.
+const WiFi = "802.11"
+
 // Malformed is the Type of a frame too short or too odd to have one.
 const Malformed = "malformed"
 
@@ -77,9 +80,9 @@ func (a Address) String() string {
 func decoderOf(linkType uint16) (radio string, decode func(f *Frame, b []byte, whole bool)) {
 	switch linkType {
 	case pcap.LinkRadiotap:
-		return "802.11", (*Frame).radiotap
+		return WiFi, (*Frame).radiotap
 	case pcap.LinkWiFi:
-		return "802.11", (*Frame).wifi
+		return WiFi, (*Frame).wifi
 	case pcap.LinkWPAN:
 		return "802.15.4", (*Frame).wpanWithFCS
 	case pcap.LinkWPANNoFCS:

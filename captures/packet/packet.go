@@ -106,6 +106,11 @@ func (p *Packet) Decode(linkType uint16, b []byte) bool {
 	return true
 }
 
+// Decodes reports whether Decode knows a link type.
+func Decodes(linkType uint16) bool {
+	return new(Packet).link(linkType, make([]byte, 20)) != nil
+}
+
 // link decodes the link header, and returns what follows it.
 func (p *Packet) link(linkType uint16, b []byte) []byte {
 	switch linkType {

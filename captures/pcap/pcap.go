@@ -37,6 +37,7 @@ type Interface struct {
 	// Lost is how many frames the capture missed. Files state it at their end.
 	Lost uint64
 	// Start and End are when the capture ran, in Unix nanoseconds, or zero.
+	// A record that comes after End is from a later recording.
 	Start, End int64
 }
 

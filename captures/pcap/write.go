@@ -30,12 +30,14 @@ func AppendInterface(b []byte, in Interface) []byte {
 	return appendBlock(b, blockInterface, body)
 }
 
-// AppendStatistics closes the account of interface index, which kept the given
-// number of packets.
+// AppendStatistics gives the account so far of interface index, which kept the
+// given number of packets. With no End, its capture goes on.
 func AppendStatistics(b []byte, index int, in Interface, packets uint64) []byte {
-	body := appendTime(le.AppendUint32(nil, uint32(index)), in.End)
+	body := appendTime(le.AppendUint32(nil, uint32(index)), max(in.Start, in.End))
 	body = appendOption(body, statisticsStart, appendTime(nil, in.Start))
-	body = appendOption(body, statisticsEnd, appendTime(nil, in.End))
+	if in.End != 0 {
+		body = appendOption(body, statisticsEnd, appendTime(nil, in.End))
+	}
 	body = appendOption(body, statisticsReceived, le.AppendUint64(nil, packets+in.Lost))
 	// Wireshark shows this count as "Dropped packets", and ignores the OS one.
 	body = appendOption(body, statisticsIfDrops, le.AppendUint64(nil, in.Lost))
