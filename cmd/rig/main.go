@@ -27,6 +27,8 @@ var commands = []struct {
 		// bench
 	}},
 	{"Look at traffic:", []func() *cobra.Command{
+		captureCommand,
+		traceCommand,
 		// traffic
 	}},
 	{"Work with results:", []func() *cobra.Command{
