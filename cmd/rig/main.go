@@ -21,6 +21,7 @@ var commands = []struct {
 }{
 	{"Run suites:", []func() *cobra.Command{
 		// run
+		packCommand,
 	}},
 	{"Work on a bench:", []func() *cobra.Command{
 		imageCommand,

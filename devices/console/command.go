@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -18,7 +17,7 @@ type program struct {
 	*os.File
 	name    string
 	process *host.Process
-	stderr  lastBytes
+	stderr  host.Tail
 }
 
 // OpenCommand starts a program whose standard input and output are the
@@ -53,19 +52,9 @@ func (p *program) Close() error {
 	exit, err := p.process.Stop()
 	if err == nil && !exit.Stopped {
 		err = fmt.Errorf("%s ended with %v", p.name, exit)
-		if said := bytes.TrimSpace(p.stderr); len(said) > 0 {
+		if said := p.stderr.String(); said != "" {
 			err = fmt.Errorf("%w: %q", err, said)
 		}
 	}
 	return errors.Join(err, p.File.Close())
-}
-
-// lastBytes keeps the end of what is written to it.
-type lastBytes []byte
-
-func (l *lastBytes) Write(data []byte) (int, error) {
-	const kept = 300
-	*l = append(*l, data...)
-	*l = (*l)[max(0, len(*l)-kept):]
-	return len(data), nil
 }

@@ -3,6 +3,7 @@ package zephyr
 import (
 	"bytes"
 	"encoding/hex"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -246,4 +247,20 @@ func TestReadCoverage(t *testing.T) {
 		}
 	})
 	refused(t, ReadCoverage(strings.NewReader(CoverageStart+"\n*a<No memory\n"+CoverageEnd), nil), "damaged")
+}
+
+func TestRecordings(t *testing.T) {
+	const console = "boot\r\n\x1b[1mrate: 10 \x1b[0m\r\nrate: 20\r\ndata={\"a\":1}\ndata={"
+	record := Record{Regex: []string{`rate:(?P<rate>.*)`, `^data=(?P<data>.*)`}, AsJSON: []string{"data"}}
+	for merge, want := range map[bool]string{
+		false: `[{"rate":"10"},{"rate":"20"},{"data":{"a":1}},{"data":"{"}]`,
+		true:  `[{"data":[{"a":1},"{"],"rate":["10","20"]}]`,
+	} {
+		record.Merge = merge
+		records, err := record.Extract(strings.NewReader(console))
+		succeed(t, err)
+		got, err := json.Marshal(records)
+		succeed(t, err)
+		equal(t, string(got), want)
+	}
 }

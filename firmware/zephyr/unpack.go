@@ -149,3 +149,13 @@ func unpackFile(root *os.Root, header *tar.Header, data io.Reader) error {
 	_, err = io.Copy(file, data)
 	return cmp.Or(err, file.Close())
 }
+
+// IsPack reports whether a file starts as a pack does.
+func IsPack(name string) bool {
+	info, err := os.Stat(name)
+	if err == nil && info.Mode().IsRegular() {
+		_, err = readPack(name)
+		return err == nil
+	}
+	return false
+}

@@ -53,10 +53,7 @@ func Load(path string) (*Bench, error) {
 	if err := yamlfile.Read(path, &file); err != nil {
 		return nil, err
 	}
-	path, err := filepath.Abs(path)
-	if err == nil {
-		path, err = filepath.EvalSymlinks(path) // it is part of each board's lock
-	}
+	path, err := realPath(path)
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +82,15 @@ func Load(path string) (*Bench, error) {
 		return nil, err
 	}
 	return b, nil
+}
+
+// realPath gives a file one name, as that is part of each board's lock.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
 }
 
 var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,63}$`) })

@@ -44,6 +44,7 @@ type Board struct {
 	Power    *Device[devices.Switch]
 	Flash    *Device[flash.Flasher]
 	Lines    map[string]*Line
+	Scripts  Scripts
 
 	ConsoleOptions ConsoleOptions
 	// OffTime is how long a power cycle stays off.
@@ -78,6 +79,7 @@ type boardKeys struct {
 	Power    yamlfile.Raw           `yaml:"power"`
 	Flash    yamlfile.Raw           `yaml:"flash"`
 	Lines    namedRaw               `yaml:"lines"`
+	Scripts  Scripts                `yaml:"scripts"`
 }
 
 func (b *Bench) loadBoard(name string, raw yamlfile.Raw, table drivers) (*Board, error) {
@@ -88,7 +90,7 @@ func (b *Bench) loadBoard(name string, raw yamlfile.Raw, table drivers) (*Board,
 	if k.Platform == "" {
 		return nil, raw.Errorf("board %s has no platform; give its Zephyr board name, such as nrf52840dk/nrf52840", name)
 	}
-	board := &Board{Name: name, Platform: k.Platform, Tags: k.Tags, Safe: k.Safe, NIC: k.NIC, At: raw.At}
+	board := &Board{Name: name, Platform: k.Platform, Tags: k.Tags, Safe: k.Safe, NIC: k.NIC, Scripts: k.Scripts, At: raw.At}
 	if err := board.loadRoles(k, table); err != nil {
 		return nil, err
 	}

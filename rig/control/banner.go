@@ -15,6 +15,8 @@ const (
 	freshBoot = 250 * time.Millisecond
 	// lateBoot is how long after an older boot a new one is waited for.
 	lateBoot = time.Second
+	// endOfFlash is where output counts from when there is no sign of a boot.
+	endOfFlash = "the end of the flash"
 )
 
 // findBoot finds where new firmware's output starts, when a flasher has started
@@ -31,7 +33,7 @@ func findBoot(ctx context.Context, s *console.Stream, from console.Position) (st
 		if tail := f.tail[bytes.LastIndexByte(f.tail, '\n')+1:]; len(tail) > 0 && bytes.HasPrefix([]byte(banner), tail) {
 			end = f.reader.Back(len(tail))
 		}
-		return end, "the end of the flash"
+		return end, endOfFlash
 	}
 	// An older boot may be the old image's, which the tool restarted as it attached.
 	limited, cancel := context.WithTimeout(ctx, lateBoot)

@@ -23,8 +23,9 @@ type board struct {
 	stream atomic.Pointer[console.Stream]
 
 	// turn is held through a power change, a reset or a flash.
-	turn sync.Mutex
-	off  *offState // while this hold has the power off
+	turn     sync.Mutex
+	off      *offState // while this hold has the power off
+	prepared bool      // a flash has begun, so the post script is due
 
 	opening  sync.Mutex
 	closed   bool
@@ -112,7 +113,11 @@ func opened[T comparable](ctx context.Context, b *board, slot *T, open func(cont
 func (b *board) close(ctx context.Context) error {
 	b.turn.Lock()
 	defer b.turn.Unlock()
-	errs := []error{b.makeSafe(ctx)}
+	var errs []error
+	if b.prepared {
+		errs = append(errs, b.runScript(ctx, "post", b.Scripts.Post, rig.Teardown, nil))
+	}
+	errs = append(errs, b.makeSafe(ctx))
 	b.opening.Lock()
 	defer b.opening.Unlock()
 	b.closed = true

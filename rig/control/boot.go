@@ -88,6 +88,9 @@ func (b *board) flash(ctx context.Context, f *firmware.Firmware, log io.Writer, 
 	if err != nil {
 		return done, err
 	}
+	if err := b.beforeFlash(ctx, log); err != nil {
+		return done, err
+	}
 	if b.Power != nil {
 		if _, err := b.powerOn(ctx, false); err != nil {
 			return done, err
@@ -115,6 +118,9 @@ func (b *board) flash(ctx context.Context, f *firmware.Firmware, log io.Writer, 
 	}
 	if err != nil {
 		return done, b.fault(ctx, rig.Flash, "flash: ", err)
+	}
+	if err := b.afterFlash(ctx, outcome, &done, log); err != nil {
+		return done, err
 	}
 	b.trust()
 	done.verified = outcome.Verified
