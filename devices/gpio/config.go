@@ -6,6 +6,7 @@
 package gpio
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -37,8 +38,8 @@ func (c Config) pull() (gpio.Pull, bool) {
 	return pull, ok
 }
 
-// Validate checks the keys, without looking at the machine.
-func (c Config) Validate() error {
+// Check reports a mistake in the keys, without looking at the machine.
+func (c Config) Check() error {
 	_, numbered := c.number()
 	_, knownPull := c.pull()
 	switch {
@@ -71,7 +72,7 @@ func (c Config) String() string {
 }
 
 // Probe reports whether the line is there and this user may use it. It claims nothing.
-func (c Config) Probe() error {
+func (c Config) Probe(context.Context) error {
 	p, err := c.find()
 	if err != nil {
 		return fmt.Errorf("%s: %w", c, err)

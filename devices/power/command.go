@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"time"
 
@@ -25,7 +26,7 @@ type Command struct {
 // String leaves out the arguments, which may hold a secret.
 func (c *Command) String() string { return "power command " + c.On[0] }
 
-func (c *Command) Validate() error {
+func (c *Command) Check() error {
 	if len(c.On) == 0 || len(c.Off) == 0 {
 		return errors.New("give on and off, each as a list of a program and its arguments")
 	}
@@ -34,10 +35,15 @@ func (c *Command) Validate() error {
 
 func (c *Command) Probe(context.Context) error {
 	for _, args := range [][]string{c.On, c.Off, c.State} {
-		if len(args) > 0 {
-			if _, err := host.LookPath(args[0], c.Dir); err != nil {
-				return named(c, err)
-			}
+		if len(args) == 0 {
+			continue
+		}
+		path, err := host.LookPath(args[0], c.Dir)
+		if err == nil {
+			_, err = exec.LookPath(path) // Is it there, and executable?
+		}
+		if err != nil {
+			return named(c, err)
 		}
 	}
 	return nil

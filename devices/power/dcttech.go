@@ -39,7 +39,7 @@ func (r *Dcttech) String() string {
 	return fmt.Sprintf("relay %d of dcttech module %s", r.Relay, r.Selector)
 }
 
-func (r *Dcttech) Validate() error {
+func (r *Dcttech) Check() error {
 	return cmp.Or(r.Selector.Validate(), inRange("relay", r.Relay, 1, 8))
 }
 

@@ -18,14 +18,12 @@ type GPIO struct {
 	line *gpio.Line
 }
 
-func (g *GPIO) Validate() error {
+func (g *GPIO) Check() error {
 	if g.Input {
 		return errors.New("an input cannot switch power")
 	}
-	return g.Config.Validate()
+	return g.Config.Check()
 }
-
-func (g *GPIO) Probe(context.Context) error { return g.Config.Probe() }
 
 func (g *GPIO) held() *gpio.Line {
 	g.mu.Lock()

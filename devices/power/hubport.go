@@ -97,6 +97,9 @@ func (p *hubPort) set(on bool) error {
 	if on {
 		request, disable = setFeature, "0"
 	}
+	if powered, overloaded, err := p.status(); err != nil || on && powered && !overloaded {
+		return err // The kernel's switch takes 200 ms even to change nothing.
+	}
 	_, err := os.Stat(p.kernelSwitch())
 	if err == nil {
 		err = os.WriteFile(p.kernelSwitch(), []byte(disable), 0)

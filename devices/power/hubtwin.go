@@ -2,7 +2,6 @@ package power
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -74,12 +73,8 @@ func (p *hubPort) lookalikes() (hubs []usb.Device, err error) {
 			other.Serial != "" && p.hub.Serial != "" && other.Serial != p.hub.Serial {
 			continue
 		}
-		handle, err := other.Open()
-		if err != nil {
-			return nil, err
-		}
-		otherID, err := containerID(other, handle)
-		if err = cmp.Or(err, handle.Close()); err != nil {
+		otherID, err := containerOf(other)
+		if err != nil && !errors.Is(err, usb.ErrAbsent) {
 			return nil, err
 		}
 		if bytes.Equal(id, otherID) {
@@ -93,6 +88,15 @@ func (p *hubPort) lookalikes() (hubs []usb.Device, err error) {
 		return level, nil
 	}
 	return hubs, nil
+}
+
+func containerOf(hub usb.Device) ([]byte, error) {
+	handle, err := hub.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	return containerID(hub, handle)
 }
 
 // containerID returns nil for a hub that has none.

@@ -17,11 +17,11 @@ import (
 // Driver is a devices.Switch whose Set reads the state back where it can.
 type Driver interface {
 	devices.Switch
-	// Validate checks the keys, without looking at the machine.
-	Validate() error
+	// Check reports a mistake in the keys, without looking at the machine.
+	Check() error
 	// Probe reports whether the device is there and this user may use it. It switches nothing.
 	Probe(ctx context.Context) error
-	// String names the output, and no other. It holds no secret.
+	// String names the output. It holds no secret.
 	fmt.Stringer
 }
 

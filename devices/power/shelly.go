@@ -20,7 +20,7 @@ type Shelly struct {
 
 func (s *Shelly) String() string { return fmt.Sprintf("relay %d of Shelly %s", s.Relay, s.Host) }
 
-func (s *Shelly) Validate() error { return cmp.Or(s.validate(), inRange("relay", s.Relay, 0, 255)) }
+func (s *Shelly) Check() error { return cmp.Or(s.validate(), inRange("relay", s.Relay, 0, 255)) }
 
 func (s *Shelly) Probe(ctx context.Context) error {
 	_, err := s.Get(ctx)

@@ -18,7 +18,7 @@ func (t *Tasmota) relay() int { return cmp.Or(t.Relay, 1) }
 
 func (t *Tasmota) String() string { return fmt.Sprintf("relay %d of Tasmota %s", t.relay(), t.Host) }
 
-func (t *Tasmota) Validate() error { return cmp.Or(t.validate(), inRange("relay", t.relay(), 1, 32)) }
+func (t *Tasmota) Check() error { return cmp.Or(t.validate(), inRange("relay", t.relay(), 1, 32)) }
 
 func (t *Tasmota) Probe(ctx context.Context) error {
 	_, err := t.Get(ctx)

@@ -21,7 +21,7 @@ type USBHub struct {
 
 func (h *USBHub) String() string { return fmt.Sprintf("port %d of USB hub %s", h.Port, h.Hub) }
 
-func (h *USBHub) Validate() error {
+func (h *USBHub) Check() error {
 	if h.Hub == "" {
 		return errors.New("give hub, the hub's port path such as 1-2; rig discover shows it")
 	}

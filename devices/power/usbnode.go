@@ -10,7 +10,7 @@ import (
 	"hilrig/devices/usb"
 )
 
-// usbNode is the tty or hidraw node through which a USB switch is driven.
+// usbNode is the node through which a USB switch is driven.
 type usbNode struct {
 	usb.Device
 	node usb.Node
@@ -36,7 +36,7 @@ func (n usbNode) alone(ctx context.Context, work func(context.Context) error) er
 	switch err = work(ctx); {
 	case err != nil && !n.Present():
 		return fmt.Errorf("USB device %s was unplugged", n.Device)
-	case errors.Is(err, os.ErrDeadlineExceeded):
+	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("USB device %s gave no answer; replug it", n.Device)
 	}
 	return err

@@ -1,6 +1,7 @@
 package usb
 
 import (
+	"context"
 	"errors"
 	"io"
 	"time"
@@ -19,6 +20,9 @@ type Handle interface {
 	Control(kind, request uint8, value, index uint16, data []byte) (int, error)
 	// Claim takes an interface in one of its alternate settings, until Close or the next Claim.
 	Claim(number, alternate int) error
+	// Transfer makes one bulk or interrupt transfer on the claimed interface.
+	// Bit 7 of endpoint says that data is read.
+	Transfer(ctx context.Context, endpoint uint8, data []byte) (int, error)
 	// Text reads a string descriptor.
 	Text(index int) (string, error)
 	// Reset resets the device's port.

@@ -3,6 +3,7 @@
 package usb
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -74,6 +75,24 @@ func (h *handle) Claim(number, alternate int) error {
 		h.claimed, err = h.config.Interface(number, alternate)
 	}
 	return h.explain(err)
+}
+
+func (h *handle) Transfer(ctx context.Context, endpoint uint8, data []byte) (n int, err error) {
+	if number := int(endpoint & 15); endpoint&0x80 != 0 {
+		var in *gousb.InEndpoint
+		if in, err = h.claimed.InEndpoint(number); err == nil {
+			n, err = in.ReadContext(ctx, data)
+		}
+	} else {
+		var out *gousb.OutEndpoint
+		if out, err = h.claimed.OutEndpoint(number); err == nil {
+			n, err = out.WriteContext(ctx, data)
+		}
+	}
+	if errors.Is(err, gousb.TransferCancelled) {
+		err = ctx.Err()
+	}
+	return n, h.explain(err)
 }
 
 func (h *handle) Text(index int) (string, error) {

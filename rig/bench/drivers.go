@@ -8,6 +8,7 @@ import (
 
 	"hilrig/devices"
 	"hilrig/devices/console"
+	"hilrig/devices/power"
 	"hilrig/firmware/flash"
 	"hilrig/profiles/yamlfile"
 )
@@ -31,13 +32,21 @@ func allDrivers() drivers {
 			"qemu":    keys[console.Dial, qemuConsole],
 		},
 		switches: map[string]row[devices.Switch]{
-			"qemu": keys[devices.Switch, qemuPower],
+			"usbhub":  switchKeys[power.USBHub],
+			"dcttech": switchKeys[power.Dcttech],
+			"ykush":   switchKeys[power.YKUSH],
+			"lcus":    switchKeys[power.LCUS],
+			"tasmota": switchKeys[power.Tasmota],
+			"shelly":  switchKeys[power.Shelly],
+			"gpio":    keys[devices.Switch, gpioPower],
+			"command": keys[devices.Switch, commandPower],
+			"qemu":    keys[devices.Switch, qemuPower],
 		},
 		flashers: map[string]row[flash.Flasher]{
 			"qemu": keys[flash.Flasher, qemuFlash],
 		},
 		lines: map[string]row[devices.Line]{
-			// lines
+			"gpio": keys[devices.Line, gpioLine],
 		},
 		radios: map[string]row[devices.Tap]{
 			// radios
