@@ -157,12 +157,7 @@ func (b bench) testEdges(t *testing.T) {
 	must(t, line.Watch())
 	quiet, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
-	// This chip's driver polls, and takes the first level it sees for an edge.
-	var err error
-	for err == nil {
-		_, _, err = line.Edge(quiet)
-	}
-	if !errors.Is(err, context.DeadlineExceeded) {
+	if _, _, err := line.Edge(quiet); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("a quiet line gave %v", err)
 	}
 	for _, level := range []bool{low, high} {

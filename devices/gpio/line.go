@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"periph.io/x/conn/v3/gpio"
@@ -16,6 +17,8 @@ import (
 // replugged is found again.
 type Line struct {
 	config Config
+	// resting is the level from before the first edge.
+	resting atomic.Pointer[gpio.Level]
 
 	mu     sync.Mutex
 	pin    *pin
@@ -104,7 +107,14 @@ func (l *Line) watch() (claim *os.File, err error) {
 		if p.flags&flagOutput != 0 {
 			return errors.New("rig is driving it, so it has no edges to wait for")
 		}
-		err := p.watch()
+		var err error
+		if p.flags&flagBothEdges == 0 {
+			var level gpio.Level
+			if level, err = p.level(); err == nil {
+				l.resting.Store(&level)
+				err = p.watch()
+			}
+		}
 		claim = p.claim
 		return err
 	})
@@ -119,6 +129,11 @@ func (l *Line) Edge(ctx context.Context) (active bool, at time.Time, err error) 
 		return false, at, err
 	}
 	level, at, err := nextEdge(ctx, claim)
+	if resting := l.resting.Swap(nil); err != nil {
+		l.resting.Store(resting)
+	} else if resting != nil && *resting == level {
+		return l.Edge(ctx) // A driver that polls takes the first level it sees for an edge.
+	}
 	if err != nil {
 		// An unplugged chip is silent too, and that is no fault of the board.
 		return false, time.Time{}, l.use("watch", func(*pin) error { return err })

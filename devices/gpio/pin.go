@@ -171,9 +171,6 @@ func (p *pin) level() (gpio.Level, error) {
 
 // watch makes the line an input whose edges the kernel queues.
 func (p *pin) watch() error {
-	if p.flags&flagBothEdges != 0 {
-		return nil
-	}
 	err := p.configure(flagInput|flagBothEdges, gpio.Low)
 	if errors.Is(err, unix.ENXIO) {
 		return errors.New("its chip cannot report edges")

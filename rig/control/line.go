@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -94,7 +95,7 @@ func (b *board) timeEdges(ctx context.Context, line devices.Line, a *action.Line
 	for seen := 0; seen < a.Edges; {
 		active, at, err := line.Edge(ctx)
 		switch {
-		case err != nil && ctx.Err() != nil:
+		case err != nil && errors.Is(err, ctx.Err()):
 			return blame(ctx, rig.Timeout, fmt.Errorf("%s: wanted %d edges on line %s within %v; saw %d", b.Name, a.Edges, a.Name, within(a.Within), seen))
 		case err != nil:
 			return b.lineFault(ctx, a.Name, err)
