@@ -84,13 +84,13 @@ func (c Command) startStep() (step, error) {
 		}
 		return c.Probe, nil
 	})
-	return step{stage: "reset", args: args, dir: c.Dir, starts: true}, err
+	return step{stage: "reset", args: args, starts: true}, err
 }
 
 func (c resettingCommand) Reset(ctx context.Context) error {
 	start, err := c.startStep()
 	if err == nil {
-		_, err = runSteps(ctx, Request{}, []step{start}, c.Failure)
+		_, err = batch{c.Dir, c.Failure}.run(ctx, Request{}, start)
 	}
 	return err
 }
@@ -108,9 +108,9 @@ func (c Command) Flash(ctx context.Context, r Request) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	steps := []step{{stage: "write", args: args[:len(c.Run)], dir: c.Dir, needs: c.Success, startsUnseen: len(c.Start) == 0}}
+	steps := []step{{stage: "write", args: args[:len(c.Run)], needs: c.Success, startsUnseen: len(c.Start) == 0}}
 	if len(c.Verify) > 0 {
-		steps = append(steps, step{stage: "verify", args: args[len(c.Run):], dir: c.Dir, proof: ByTool})
+		steps = append(steps, step{stage: "verify", args: args[len(c.Run):], proof: ByTool})
 	}
 	if len(c.Start) > 0 {
 		start, err := c.startStep()
@@ -119,7 +119,7 @@ func (c Command) Flash(ctx context.Context, r Request) (Outcome, error) {
 		}
 		steps = append(steps, start)
 	}
-	return runSteps(ctx, r, steps, c.Failure)
+	return batch{c.Dir, c.Failure}.run(ctx, r, steps...)
 }
 
 // value returns what a name stands for, and makes its file in scratch if need be.

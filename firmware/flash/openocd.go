@@ -64,7 +64,7 @@ func openOCDStart(j *toolJob, p toolPart) ([]string, error) {
 	for _, config := range configs {
 		search = append(search, filepath.Dir(config))
 	}
-	for _, dir := range slices.DeleteFunc(search, func(dir string) bool { return !exists(dir) }) {
+	for _, dir := range slices.DeleteFunc(search, func(dir string) bool { return !exists(j.path(dir)) }) {
 		args = append(args, "-s", dir)
 	}
 	guard := `if {[adapter name] ni {` + adaptersOffUSB + `}} ` +

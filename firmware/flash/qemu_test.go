@@ -15,8 +15,8 @@ import (
 	"hilrig/firmware"
 )
 
-// startQEMU starts a blank, halted board, and returns its flasher and console.
-func startQEMU(t testing.TB) (GDB, *bufio.Reader) {
+// startQEMU starts a blank, halted board, and returns its flasher, console and GDB socket.
+func startQEMU(t testing.TB) (GDB, *bufio.Reader, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "gdb")
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
@@ -35,11 +35,11 @@ func startQEMU(t testing.TB) (GDB, *bufio.Reader) {
 	}
 	t.Cleanup(func() { _ = qemu.Wait() })
 	_ = console.(*os.File).SetReadDeadline(time.Now().Add(time.Minute))
-	return GDB{Dial: func(context.Context) (io.ReadWriteCloser, error) { return net.Dial("unix", path) }}, bufio.NewReader(console)
+	return GDB{Dial: func(context.Context) (io.ReadWriteCloser, error) { return net.Dial("unix", path) }}, bufio.NewReader(console), path
 }
 
 func TestGDBOnQEMU(t *testing.T) {
-	board, console := startQEMU(t)
+	board, console, _ := startQEMU(t)
 	wantBanner := func() {
 		t.Helper()
 		if line, err := console.ReadString('\n'); !strings.Contains(line, "rig sample firmware 1.2.3") {
@@ -69,4 +69,28 @@ func TestGDBOnQEMU(t *testing.T) {
 	f.Parts[0].Image.Machine = firmware.RISCV32
 	_, err = board.Flash(t.Context(), Request{Firmware: f})
 	wantError(t, err, "is for riscv32, but the board is arm")
+}
+
+// BenchmarkGDBLoad writes and checks 200 KB, as GDB does with load and compare-sections.
+func BenchmarkGDBLoad(b *testing.B) {
+	board, _, socket := startQEMU(b)
+	board.StayHalted = true
+	hex, _ := firmware.EncodeHex([]firmware.Segment{{Data: pattern(200_000, 0)}})
+	path := writeFile(b, filepath.Join(b.TempDir(), "a.hex"), string(hex))
+	var ours, peer time.Duration
+	for b.Loop() {
+		began := time.Now()
+		if _, err := board.Flash(b.Context(), Request{Firmware: load(b, path)}); err != nil {
+			b.Fatal(err)
+		}
+		between := time.Now()
+		if out, err := exec.Command("gdb-multiarch", "-nx", "-batch", "-ex", "set architecture arm", "-ex", "target remote "+socket,
+			"-ex", "load", "-ex", "compare-sections", "-ex", "disconnect", path).CombinedOutput(); err != nil || !strings.Contains(string(out), "matched") {
+			b.Fatalf("%v\n%s", err, out)
+		}
+		ours, peer = ours+between.Sub(began), peer+time.Since(between)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(ours.Seconds()*1000/float64(b.N), "ms")
+	b.ReportMetric(float64(peer)/float64(ours), "x-faster-than-gdb")
 }

@@ -21,7 +21,6 @@ import (
 type step struct {
 	stage string
 	args  []string
-	dir   string
 	// needs is a text that the program prints only on success.
 	needs string
 	// check runs after the program, or in place of one.
@@ -36,19 +35,26 @@ type step struct {
 	startsUnseen bool
 }
 
-func findProgram(given string, usual []string) (string, error) {
-	if given != "" {
-		usual = []string{given}
+func (c ToolConfig) findProgram(usual []string) (string, error) {
+	if c.Program != "" {
+		usual = []string{c.Program}
 	}
 	for _, name := range usual {
-		if path, err := host.LookPath(name, ""); err == nil && exists(path) {
+		if path, err := host.LookPath(name, c.Dir); err == nil && exists(path) {
 			return path, nil
 		}
 	}
 	return "", devices.Missing(fmt.Sprintf("%s is not installed; install it, or give its path as program in the bench file", usual[0]))
 }
 
-func runSteps(ctx context.Context, r Request, steps []step, failures []string) (Outcome, error) {
+// batch is what the steps of one flash share.
+type batch struct {
+	dir string
+	// failures are texts that mean failure, whatever the exit status.
+	failures []string
+}
+
+func (b batch) run(ctx context.Context, r Request, steps ...step) (Outcome, error) {
 	outcome := Outcome{Halted: true}
 	for _, s := range steps {
 		r.progress(s.stage, 0, 0)
@@ -61,7 +67,7 @@ func runSteps(ctx context.Context, r Request, steps []step, failures []string) (
 			}
 		}
 		if s.args != nil {
-			if err := s.run(ctx, r, failures); err != nil {
+			if err := s.run(ctx, r, b); err != nil {
 				return Outcome{}, err
 			}
 		}
@@ -75,9 +81,9 @@ func runSteps(ctx context.Context, r Request, steps []step, failures []string) (
 	return outcome, nil
 }
 
-func (s step) run(ctx context.Context, r Request, failures []string) error {
+func (s step) run(ctx context.Context, r Request, b batch) error {
 	r.logf("$ %s", quoteWords(s.args))
-	command := host.Command{Args: s.args, Dir: s.dir}
+	command := host.Command{Args: s.args, Dir: b.dir}
 	release := func() {}
 	if s.gate != "" {
 		input, gate, err := os.Pipe()
@@ -100,7 +106,7 @@ func (s step) run(ctx context.Context, r Request, failures []string) error {
 		exit, err = host.Run(ctx, command)
 		sink.Close()
 	}()
-	seen := s.watch(output, r, failures, release)
+	seen := s.watch(output, r, b.failures, release)
 
 	name := filepath.Base(s.args[0])
 	switch {

@@ -28,6 +28,8 @@ type ToolConfig struct {
 	// BoardDir is this machine's copy of the board's folder in Zephyr.
 	BoardDir  string `yaml:"board_dir"`
 	EraseChip bool   `yaml:"erase_chip"`
+	// Dir is the folder that the tool runs in, and that relative paths start from.
+	Dir string `yaml:"-"`
 }
 
 // tool is a row of the table of vendor tools.
@@ -99,6 +101,31 @@ func NewTool(name string, config ToolConfig) (Flasher, error) {
 	return t, nil
 }
 
+// ExamineTool checks that a tool is installed and that its probe is plugged in. It runs nothing.
+func ExamineTool(name string, config ToolConfig) error {
+	if _, err := config.findProgram(tools()[slices.Index(Tools(), name)].programs); err != nil {
+		return err
+	}
+	serial, device, err := config.findProbe(sameSerial)
+	if err == nil && device.Serial == "" && serial != "" && !strings.ContainsAny(serial, ":./") { // as an address or a path does
+		_, err = usb.Selector{Serial: serial}.Find()
+	}
+	return err
+}
+
+func (c ToolConfig) path(name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	return absolute(filepath.Join(c.Dir, name))
+}
+
+// absolute keeps a path right for a program that runs in another folder.
+func absolute(path string) string {
+	full, _ := filepath.Abs(path) // which fails only if the current folder is gone
+	return cmp.Or(full, path)
+}
+
 // UsesConsole reports whether the tool talks over the board's serial port.
 func (t *Tool) UsesConsole() bool { return t.tool.name == "esptool" }
 
@@ -117,7 +144,7 @@ func (t *Tool) Flash(ctx context.Context, r Request) (Outcome, error) {
 		return Outcome{}, fmt.Errorf("%s: %w", t.tool.name, err)
 	}
 	t.last = parts
-	return runSteps(ctx, r, steps, t.tool.failures)
+	return batch{j.Dir, t.tool.failures}.run(ctx, r, steps...)
 }
 
 func (t resettingTool) Reset(ctx context.Context) error {
@@ -130,7 +157,7 @@ func (t resettingTool) Reset(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", t.tool.name, err)
 	}
-	_, err = runSteps(ctx, j.Request, []step{reset}, t.tool.failures)
+	_, err = batch{j.Dir, t.tool.failures}.run(ctx, j.Request, reset)
 	return err
 }
 
@@ -164,7 +191,7 @@ func (t *Tool) newJob(r Request, parts []firmware.Part) (*toolJob, error) {
 		j.parts = append(j.parts, p)
 	}
 	var err error
-	if j.program, err = findProgram(t.config.Program, t.tool.programs); err != nil {
+	if j.program, err = t.config.findProgram(t.tool.programs); err != nil {
 		return nil, err
 	}
 	j.scratch, err = os.MkdirTemp("", "rig-flash-")
@@ -172,7 +199,7 @@ func (t *Tool) newJob(r Request, parts []firmware.Part) (*toolJob, error) {
 }
 
 func (t *Tool) merge(r Request, part firmware.Part) (toolPart, error) {
-	p := toolPart{Part: part, boardDir: findBoardDir(t.config.BoardDir, part)}
+	p := toolPart{Part: part, boardDir: findBoardDir(t.config.path(t.config.BoardDir), part)}
 	for _, arg := range parseArgs(part.Args[t.tool.runner]) {
 		switch {
 		case slices.Contains(t.tool.refused, arg.name):
@@ -203,7 +230,7 @@ func findBoardDir(given string, part firmware.Part) string {
 		places = append(places, filepath.Join(os.Getenv("ZEPHYR_BASE"), "boards", below))
 	}
 	if i := slices.IndexFunc(places, exists); i >= 0 {
-		return cmp.Or(given, places[i])
+		return cmp.Or(given, absolute(places[i]))
 	}
 	return given
 }

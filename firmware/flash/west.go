@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -63,11 +62,7 @@ func westFlash(j *toolJob) ([]step, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := filepath.Abs(j.Firmware.Path)
-	if err != nil {
-		return nil, err
-	}
-	args := []string{j.program, "flash", "--skip-rebuild", "--build-dir", dir, "--runner", name}
+	args := []string{j.program, "flash", "--skip-rebuild", "--build-dir", absolute(j.Firmware.Path), "--runner", name}
 	runner, known := westRunners()[name]
 	if known {
 		args = append(args, fmt.Sprintf(runner.probe, serial))

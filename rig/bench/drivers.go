@@ -42,9 +42,14 @@ func allDrivers() drivers {
 			"command": keys[devices.Switch, commandPower],
 			"qemu":    keys[devices.Switch, qemuPower],
 		},
-		flashers: map[string]row[flash.Flasher]{
-			"qemu": keys[flash.Flasher, qemuFlash],
-		},
+		flashers: withVendorTools(map[string]row[flash.Flasher]{
+			"qemu":    keys[flash.Flasher, qemuFlash],
+			"gdb":     keys[flash.Flasher, gdbFlash],
+			"smp":     keys[flash.Flasher, smpFlash],
+			"dfu":     keys[flash.Flasher, dfuFlash],
+			"uf2":     keys[flash.Flasher, uf2Flash],
+			"command": keys[flash.Flasher, commandFlash],
+		}),
 		lines: map[string]row[devices.Line]{
 			"gpio": keys[devices.Line, gpioLine],
 		},
