@@ -86,10 +86,17 @@ func (n *NIC) claim(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	// Another address means another NIC, except that some take a new one at each power-on.
+	if n.undo != nil && n.power == nil && n.undo.Home.MAC != n.at.MAC {
+		if err, n.undo = n.undo.discard(), nil; err != nil {
+			return err
+		}
+	}
 	if n.undo != nil {
 		n.undo.PowerOff = false
 		if err := n.restore(); err != nil {
-			return fmt.Errorf("undo what a killed run changed: %w", err)
+			err, n.undo = n.undo.stuck(err), nil // the record stays for the next try
+			return err
 		}
 	}
 	if wasOff {

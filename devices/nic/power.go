@@ -30,7 +30,7 @@ func (n *NIC) SetPower(ctx context.Context, on bool) error {
 		return n.powerOff(ctx)
 	}
 	if n.at.present() {
-		return nil
+		return n.power.Set(ctx, true)
 	}
 	if err := n.powerOn(ctx); err != nil {
 		return err

@@ -52,6 +52,10 @@ func (r *record) discard() error {
 	return nil
 }
 
+func (r *record) stuck(cause error) error {
+	return fmt.Errorf("undo what an earlier run changed on %s: %w; to give up, remove %s", r.Home, cause, r.path)
+}
+
 // records reads this user's records for this world. Any user may write in the
 // state folder, so the others' files are never trusted.
 func records() ([]*record, error) {
@@ -113,7 +117,7 @@ func Recover() (restored []string, err error) {
 		done, failure := recoverOne(r.Identity)
 		lease.Release()
 		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("undo what a killed run changed on %s: %w; to give up, remove %s", r.Home, failure, r.path))
+			err = errors.Join(err, r.stuck(failure))
 		} else if done {
 			restored = append(restored, r.Home.String())
 		}

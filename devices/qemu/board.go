@@ -118,7 +118,7 @@ func (b *Board) Set(ctx context.Context, on bool) error {
 		return b.cut(ctx)
 	}
 	if b.running != nil {
-		return nil
+		return b.running.broken()
 	}
 	if err := b.launch(ctx); err != nil {
 		return err
@@ -133,10 +133,7 @@ func (b *Board) Get(context.Context) (bool, error) {
 	if b.running == nil {
 		return false, nil
 	}
-	err := b.running.failure()
-	if errors.Is(err, ErrLockup) {
-		err = nil
-	}
+	err := b.running.broken()
 	return err == nil, err
 }
 

@@ -127,14 +127,16 @@ func explain(exit host.Exit, stderr string) error {
 	return fmt.Errorf("QEMU ended with %s: %s", exit, strings.Join(said, "; "))
 }
 
-// failure is why QEMU has ended, or nil while it runs.
-func (e *emulator) failure() error {
+// broken is why QEMU has ended, unless it still runs or the firmware locked up.
+func (e *emulator) broken() error {
 	select {
 	case <-e.ended:
-		return e.why
+		if !errors.Is(e.why, ErrLockup) {
+			return e.why
+		}
 	default:
-		return nil
 	}
+	return nil
 }
 
 // call makes one request. One that was sent is always waited for, so that its
