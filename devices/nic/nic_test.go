@@ -45,7 +45,7 @@ func wire(t *testing.T) {
 func picture(t *testing.T, name string) string {
 	return sh(t, `ip -o link show dev `+name+` | grep -Eo '[<,](UP|MULTICAST|ALLMULTI|PROMISC)\b|mtu [0-9]+'
 		ip -o addr show dev `+name+` scope global | awk '{print $4}'
-		ip route show table all dev `+name+` | grep -v 'proto kernel' | sed 's/ *linkdown//'; ip netns list; ip -o link show type vlan`)
+		ip route show table all dev `+name+` | grep -v 'proto kernel' | sed 's/ *linkdown//'; ip netns list; ip -o link show type vlan | cut -d" " -f2,3`)
 }
 
 func open(t *testing.T, config nic.Config, power devices.Switch) *nic.NIC {
