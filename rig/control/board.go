@@ -113,11 +113,7 @@ func opened[T comparable](ctx context.Context, b *board, slot *T, open func(cont
 func (b *board) close(ctx context.Context) error {
 	b.turn.Lock()
 	defer b.turn.Unlock()
-	var errs []error
-	if b.prepared {
-		errs = append(errs, b.runScript(ctx, "post", b.Scripts.Post, rig.Teardown, nil))
-	}
-	errs = append(errs, b.makeSafe(ctx))
+	errs := []error{b.makeSafe(ctx)}
 	b.opening.Lock()
 	defer b.opening.Unlock()
 	b.closed = true

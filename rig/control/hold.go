@@ -107,10 +107,13 @@ func (h *Hold) onRelease(cleanup func() error) {
 // locks. It does all that it can whatever fails. An error is a teardown Fault.
 func (h *Hold) Release() (err error) {
 	h.release.Do(func() {
+		var errs []error
+		for _, b := range h.boards {
+			errs = append(errs, b.afterUse()) // which has a deadline of its own
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), releaseLimit)
 		defer cancel()
 		defer h.controller.forget(h)
-		var errs []error
 		for _, cleanup := range slices.Backward(h.cleanups) {
 			errs = append(errs, cleanup())
 		}

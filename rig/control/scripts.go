@@ -58,3 +58,13 @@ func (b *board) afterFlash(ctx context.Context, outcome flash.Outcome, done *fla
 	}
 	return err
 }
+
+// afterUse runs the post script, if a flash was begun.
+func (b *board) afterUse() error {
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	if !b.prepared {
+		return nil
+	}
+	return b.runScript(context.Background(), "post", b.Scripts.Post, rig.Teardown, nil)
+}
