@@ -30,6 +30,7 @@ var commands = []struct {
 	{"Look at traffic:", []func() *cobra.Command{
 		captureCommand,
 		traceCommand,
+		multicastCommand,
 		// traffic
 	}},
 	{"Work with results:", []func() *cobra.Command{

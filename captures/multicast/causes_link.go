@@ -1,0 +1,333 @@
+package multicast
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"hilrig/captures/multicast/drops"
+	"hilrig/captures/multicast/netstate"
+)
+
+// Causes in the interfaces, addresses and routes of the two hosts.
+
+func (v *view) sendError() string {
+	s := v.Sender
+	return when(s.Sent.Error != "", "%s failed with %s", count(s.Burst.Count-s.Sent.Count, "send call"), s.Sent.Error)
+}
+
+func linkDown(h *Host, link netstate.Link, more ...string) *finding {
+	if link.Index == 0 || link.Up {
+		return nil
+	}
+	return found(link.Name+" is down.", h.command("ip link set %s up", link.Name), append(more, link.Name+" does not have the UP flag")...)
+}
+
+func senderDown(v *view) *finding { return linkDown(&v.Sender.Host, v.Sender.Link, v.sendError()) }
+
+func receiverDown(v *view) *finding { return linkDown(&v.Receiver.Host, v.Receiver.Link) }
+
+func noCarrier(h *Host) *finding {
+	if h.Link.Index == 0 || h.Link.Carrier {
+		return nil
+	}
+	return found(h.Link.Name+" has no carrier.", fmt.Sprintf("# Check the cable of %s, and bring up the port at its other end.", h.Link.Name),
+		h.Link.Name+" is up, but does not have the LOWER_UP flag")
+}
+
+func senderWithoutCarrier(v *view) *finding {
+	if v.Sender == nil {
+		return noCarrier(&v.Receiver.Host)
+	}
+	return noCarrier(&v.Sender.Host)
+}
+
+func receiverWithoutCarrier(v *view) *finding { return noCarrier(&v.Receiver.Host) }
+
+func withoutIPv6(v *view, h *Host, more string) *finding {
+	if v.Flow.ipv4() || !h.IPv6Disabled {
+		return nil
+	}
+	return found("IPv6 is turned off on "+h.Link.Name+".", h.sysctl("ipv6", h.Link.Name, "disable_ipv6", 0), "disable_ipv6 is 1 on "+h.Link.Name, more)
+}
+
+func senderWithoutIPv6(v *view) *finding { return withoutIPv6(v, &v.Sender.Host, v.sendError()) }
+
+func receiverWithoutIPv6(v *view) *finding {
+	h := &v.Receiver.Host
+	return withoutIPv6(v, h, h.describeDrops(v.dropped(h, drops.Datagram, reason("IPV6DISABLED"))))
+}
+
+// likelyLink guesses which of a host's interfaces leads to the other host.
+func (v *view) likelyLink(h *Host, other netstate.Link) string {
+	usable := func(l netstate.Link) bool { return l.Carrier && !l.Loopback && len(l.Addresses) > 0 }
+	return cmp.Or(h.Link.Name, h.Links.Find(func(l netstate.Link) bool { return usable(l) && shareSubnet(l, other) }).Name, h.Links.Find(usable).Name, "INTERFACE")
+}
+
+func senderHasNoRoute(v *view) *finding {
+	s := v.Sender
+	if s.Sent.Error != "ENETUNREACH" && s.Link.Index != 0 || s.Link.Index != 0 && (!s.Link.Up || !s.Link.Carrier || s.IPv6Disabled && !v.Flow.ipv4()) {
+		return nil
+	}
+	var other netstate.Link
+	if v.Receiver != nil {
+		other = v.Receiver.Link
+	}
+	return found(fmt.Sprintf("The sender has no route for %s.", v.Flow.Group.Addr()), s.routeGroup(v.Flow, v.likelyLink(&s.Host, other)),
+		v.sendError(), s.describeCounter(v.Flow.family("IpOutNoRoutes", "Ip6OutNoRoutes")))
+}
+
+func receiverHasNoRoute(v *view) *finding {
+	r := v.Receiver
+	if r.Link.Index != 0 {
+		return nil
+	}
+	var other netstate.Link
+	if v.Sender != nil {
+		other = v.Sender.Link
+	}
+	return found(fmt.Sprintf("The receiver names no interface, and has no route for %s to choose one by.", v.Flow.Group.Addr()),
+		r.routeGroup(v.Flow, v.likelyLink(&r.Host, other)), "a route look-up for the group fails", v.joinError())
+}
+
+func (v *view) joinError() string {
+	if j := v.Receiver.Join; j != nil && j.Error != "" {
+		return "the join failed with " + string(j.Error)
+	}
+	return ""
+}
+
+func joinRefused(v *view) *finding {
+	r := v.Receiver
+	if v.joinError() == "" {
+		return nil
+	}
+	limit, fix := "", "# Check that "+r.Link.Name+" can carry "+v.Flow.family("IPv4", "IPv6")+" multicast."
+	switch {
+	case r.Join.Error == "ENOBUFS" && v.Flow.ipv4() && r.MaxMemberships < 1:
+		limit, fix = fmt.Sprintf("igmp_max_memberships is %d", r.MaxMemberships), r.command("sysctl -w net.ipv4.igmp_max_memberships=20")
+	case r.Join.Error == "ENOBUFS" && r.Join.Source.IsValid() && r.OptionMemory > 1024:
+		fix = r.command("sysctl -w %s", v.Flow.family("net.ipv4.igmp_max_msf=10", "net.ipv6.mld_max_msf=64"))
+	case r.Join.Error == "ENOBUFS" || r.Join.Error == "ENOMEM":
+		limit, fix = fmt.Sprintf("optmem_max is %d", r.OptionMemory), r.command("sysctl -w net.core.optmem_max=131072")
+	}
+	return found("The kernel refused the join.", fix, v.joinError(), limit)
+}
+
+func addressNotReady(v *view) *finding {
+	s := v.Sender
+	if s == nil {
+		return nil
+	}
+	// IPv4 sends from 0.0.0.0 when it has no address, and receivers discard that.
+	if s.Sent.Error != "EADDRNOTAVAIL" && (!s.Sent.Source.Addr().IsUnspecified() || !v.breaks(arrived, passed) || v.at[arrived] <= 0) {
+		return nil
+	}
+	fix := fmt.Sprintf("# Give %s an address: %s", s.Link.Name, s.command("ip address add ADDRESS/LENGTH dev %s", s.Link.Name))
+	if i := slices.IndexFunc(s.Link.Addresses, func(a netstate.Address) bool { return a.Tentative }); i >= 0 && !v.Flow.ipv4() {
+		prefix := s.Link.Addresses[i].Prefix
+		fix = s.command("ip address del %s dev %s", prefix, s.Link.Name) + " && " + s.command("ip address add %s dev %s nodad", prefix, s.Link.Name) +
+			" # Or wait for duplicate address detection to end."
+	}
+	return found(s.Link.Name+" has no usable source address.", fix, v.sendError(), s.Link.Name+" has "+addresses(s.Link, v.Flow))
+}
+
+func ttlZero(v *view) *finding {
+	if s := v.Sender; s == nil || s.Burst.TTL != 0 || !s.Member || s.Burst.NoLoop {
+		return nil
+	}
+	return found("With a TTL of 0 and a member on the sending host, the kernel keeps the datagrams at home.", "# Send with a TTL of 1 or more (--ttl 1).",
+		"the TTL is 0", "the sending host has joined the group on "+v.Sender.Link.Name)
+}
+
+func ttlTooLow(v *view) *finding {
+	s, r := v.Sender, v.Receiver
+	if s == nil || r == nil || s.Burst.TTL > 1 || !v.total() || v.sameBridge() || !r.RouteBack.Gateway.IsValid() || r.RouteBack.Link != r.Link.Index || shareSubnet(s.Link, r.Link) {
+		return nil
+	}
+	return found(fmt.Sprintf("A router lies between the hosts, and a TTL of %d does not pass one.", s.Burst.TTL),
+		"# Send with a TTL above the number of routers (--ttl 16). They must route multicast too.",
+		fmt.Sprintf("the receiver reaches %s through the gateway %s", v.source().Addr(), r.RouteBack.Gateway))
+}
+
+func loopOff(v *view) *finding {
+	if !v.looped || !v.total() || v.Sender != nil && !v.Sender.Burst.NoLoop {
+		return nil
+	}
+	return found("The sender is on this host, and has turned off the copy that the kernel loops back.",
+		"# Set "+v.Flow.family("IP_MULTICAST_LOOP", "IPV6_MULTICAST_LOOP")+" to 1 on the sending socket.",
+		fmt.Sprintf("the datagrams go out of %s from this host's %s, and none comes back in", v.Receiver.Link.Name, v.source().Addr()))
+}
+
+// shareSubnet reports whether two links have addresses in one subnet.
+func shareSubnet(a, b netstate.Link) bool {
+	for _, x := range a.Addresses {
+		for _, y := range b.Addresses {
+			if x.Prefix.Addr().IsGlobalUnicast() && x.Prefix.Overlaps(y.Prefix) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// wrongInterface finds a host using an interface that does not lead to the other
+// host, when it has one that does. ports and farPort are known only with a switch.
+func (v *view) wrongInterface(h, far *Host, ports map[int]int, farPort netstate.Link, flag string) *finding {
+	if !v.total() || v.sameBridge() || shareSubnet(h.Link, far.Link) && !h.Auto {
+		return nil
+	}
+	leads := func(l netstate.Link) bool { return shareSubnet(l, far.Link) }
+	why := fmt.Sprintf("is in the subnet of the other host's %s (%s)", far.Link.Name, addresses(far.Link, v.Flow))
+	if w := v.Switch; w != nil && (w.In.Master == w.Link.Index || w.Out.Master == w.Link.Index) {
+		if farPort.Master != w.Link.Index {
+			return nil
+		}
+		leads = func(l netstate.Link) bool { return w.Links.At(ports[l.Index]).Master == w.Link.Index }
+		why = "is cabled to " + w.Link.Name + ", as the other host is"
+	} else if far.Auto && !h.Auto {
+		return nil
+	}
+	right := h.Links.Find(leads)
+	if right.Index == 0 || leads(h.Link) {
+		return nil
+	}
+	evidence := []string{fmt.Sprintf("%s %s, and %s is not", right.Name, why, h.Link.Name), when(!right.Up, "%s is down", right.Name)}
+	if v.Receiver.Tap != nil {
+		evidence = append(evidence, v.sightings()...)
+	}
+	if h.Auto {
+		return found(fmt.Sprintf("The route for %s picks %s, but the other host is on %s.", v.Flow.Group.Addr(), h.Link.Name, right.Name),
+			when(!right.Up, "%s && ", h.command("ip link set %s up", right.Name))+h.routeGroup(v.Flow, right.Name), evidence...)
+	}
+	return found(fmt.Sprintf("%s does not lead to the other host; %s does.", h.Link.Name, right.Name),
+		fmt.Sprintf("# Use %s (%s %s).", right.Name, flag, Endpoint{h.NetNS, right.Name}), evidence...)
+}
+
+func senderOnWrongInterface(v *view) *finding {
+	if v.Sender == nil || v.Receiver == nil {
+		return nil
+	}
+	w := cmp.Or(v.Switch, &SwitchEvidence{})
+	return v.wrongInterface(&v.Sender.Host, &v.Receiver.Host, w.SenderPorts, w.Out, "--from")
+}
+
+func receiverOnWrongInterface(v *view) *finding {
+	if v.Sender == nil {
+		return nil
+	}
+	w := cmp.Or(v.Switch, &SwitchEvidence{})
+	return v.wrongInterface(&v.Receiver.Host, &v.Sender.Host, w.ReceiverPorts, w.In, "--to")
+}
+
+// otherArrival is an unrelated interface of the receiver on which the flow came in.
+func (v *view) otherArrival() netstate.Link {
+	r := v.Receiver
+	for _, t := range r.OtherTaps {
+		link := r.Links.At(t.Link)
+		beneath := link.Master == r.Link.Index || !r.Link.ParentElsewhere && r.Link.Parent == link.Index && r.Link.Kind != "veth"
+		if t.In.Datagrams > 0 && !beneath && v.at[arrived] == 0 {
+			return link
+		}
+	}
+	return netstate.Link{}
+}
+
+// arrivesTagged also covers a sender that the receiver's addresses show to be meant for this interface.
+func arrivesTagged(v *view) *finding {
+	r := v.Receiver
+	if r == nil || r.Tap == nil || v.at[arrived] != 0 {
+		return nil
+	}
+	other := v.otherArrival()
+	i := slices.IndexFunc(r.Tap.Strays, func(s Stray) bool { return s.VLAN != 0 && s.Port == v.Flow.Group.Port() })
+	switch {
+	case i >= 0 && other.Index == 0:
+		id := r.Tap.Strays[i].VLAN
+		return found(fmt.Sprintf("The group arrives tagged with VLAN %d, and the receiver is not on that VLAN.", id),
+			r.command("ip link add link %s name vlan%d up type vlan id %d", r.Link.Name, id, id)+" # Then join there. Or have the switch's port send it untagged.", v.sightings()...)
+	case other.Index != 0 && v.Sender != nil && shareSubnet(v.Sender.Link, r.Link) && !shareSubnet(v.Sender.Link, other):
+		return found(fmt.Sprintf("The sender is in the subnet of %s, but on the segment of %s.", r.Link.Name, other.Name),
+			"# Check the cables, and the VLAN of the sender's port.", v.sightings()...)
+	}
+	return nil
+}
+
+func arrivesElsewhere(v *view) *finding {
+	r, other := v.Receiver, v.otherArrival()
+	if other.Index == 0 {
+		return nil
+	}
+	return found(fmt.Sprintf("The group arrives on %s, not on %s.", other.Name, r.Link.Name), v.joinOn(other.Name), v.sightings()...)
+}
+
+// joinOn says how to move the application's join to a link.
+func (v *view) joinOn(link string) string {
+	return v.Receiver.routeGroup(v.Flow, link) + " # Then join again. A join that names an interface must name " + link + "."
+}
+
+func joinedElsewhere(v *view) *finding {
+	r := v.Receiver
+	if master := r.Links.At(r.Link.Master); master.Index != 0 && master.Kind != "vrf" && v.at[arrived] > 0 && v.at[passed] == 0 {
+		return found(fmt.Sprintf("%s is a port of %s, which gets its traffic.", r.Link.Name, master.Name), v.joinOn(master.Name), r.Link.Name+" has the master "+master.Name)
+	}
+	if !v.lacksMembership() || len(r.After) == 0 {
+		return nil
+	}
+	var names []string
+	for _, m := range r.After {
+		if names = append(names, r.Links.At(m.Link).Name); m.Link == r.Link.Index {
+			return nil
+		}
+	}
+	return found(fmt.Sprintf("The group is joined on %s, not on %s.", strings.Join(names, " and "), r.Link.Name), v.joinOn(r.Link.Name),
+		fmt.Sprintf("/proc/net/%s lists %s only under %s", v.Flow.family("igmp", "igmp6"), v.Flow.Group.Addr(), strings.Join(names, " and ")))
+}
+
+func localSource(v *view) *finding {
+	r, source := v.Receiver, v.source().Addr()
+	holder := r.holder(source)
+	if !v.Flow.ipv4() || v.looped || holder.Index == 0 || r.AcceptLocal || !v.total() {
+		return nil
+	}
+	fix := r.sysctl("ipv4", r.Link.Name, "accept_local", 1)
+	if r.RPFilter == 1 {
+		fix += " && " + r.sysctl("ipv4", r.Link.Name, "rp_filter", 2)
+	}
+	if v.Sender == nil || v.Sender.ID != r.ID {
+		fix += fmt.Sprintf(" # If the address is on %s by mistake, remove it instead.", holder.Name)
+	}
+	return found(fmt.Sprintf("The source %s is also one of the receiver's own addresses, so the kernel takes the datagrams for forged.", source), fix,
+		fmt.Sprintf("%s holds %s, and accept_local is 0 on %s", holder.Name, source, r.Link.Name), r.describeDrops(v.dropped(&r.Host, drops.Datagram, reason("IP_LOCAL_SOURCE"))))
+}
+
+const reversePathCounter = "TcpExtIPReversePathFilter"
+
+func reversePath(v *view) *finding {
+	r, source := v.Receiver, v.source().Addr()
+	events := v.dropped(&r.Host, drops.Datagram, reason("IP_RPFILTER"))
+	refused := r.RouteBack.Link == 0 || r.RPFilter == 1 && r.RouteBack.Link != r.Link.Index || !r.hasIPv4()
+	if !v.Flow.ipv4() || r.RPFilter == 0 || !v.explains(sum(events)) && (!refused || !v.counts(&r.Host, r.Counters[reversePathCounter])) {
+		return nil
+	}
+	way, fix := "there is no route to "+source.String(), r.routeBack(source)
+	if r.RouteBack.Link != 0 {
+		way, fix = fmt.Sprintf("the route to %s goes out of %s", source, r.Links.At(r.RouteBack.Link).Name), r.sysctl("ipv4", r.Link.Name, "rp_filter", 2)
+	}
+	if !r.hasIPv4() { // even the loose filter then wants the route on this interface
+		fix = r.routeBack(source)
+	}
+	return found(fmt.Sprintf("The reverse-path filter drops them, as the way back to the source is not through %s.", r.Link.Name), fix,
+		fmt.Sprintf("rp_filter is %d on %s, and %s", r.RPFilter, r.Link.Name, way), r.describeDrops(events), r.describeCounter(reversePathCounter))
+}
+
+func (h *Host) hasIPv4() bool {
+	return slices.ContainsFunc(h.Link.Addresses, func(a netstate.Address) bool { return a.Prefix.Addr().Is4() })
+}
+
+// routeBack writes the command that routes a source through the interface in use.
+func (h *Host) routeBack(source netip.Addr) string {
+	return h.command("ip route replace %s dev %s", netip.PrefixFrom(source, source.BitLen()), h.Link.Name)
+}

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hilrig/captures/multicast"
+)
+
+func multicastCommand() *cobra.Command {
+	c := &cobra.Command{
+		Use:   "multicast",
+		Short: "Test multicast delivery, and name the cause when it fails",
+		Args:  cobra.NoArgs,
+		RunE:  func(c *cobra.Command, _ []string) error { return c.Help() },
+	}
+	c.AddCommand(multicastCheckCommand(), multicastListenCommand(), multicastSendCommand())
+	return c
+}
+
+// endpointFlag is a flag that takes "[NETNS:]IF".
+type endpointFlag struct{ *multicast.Endpoint }
+
+func (endpointFlag) Type() string { return "[NETNS:]IF" }
+
+func (f endpointFlag) Set(text string) (err error) {
+	*f.Endpoint, err = multicast.ParseEndpoint(text)
+	return err
+}
+
+// diagnosisCommand finishes a command that gathers evidence of one flow and
+// prints its diagnosis. required names the flags that it needs besides --group.
+func diagnosisCommand(c *cobra.Command, sourceHelp string, gather func(multicast.Flow) (multicast.Evidence, error), required ...string) *cobra.Command {
+	group := c.Flags().String("group", "", "the group as `ADDR:PORT`, such as 239.1.1.1:5000 or [ff15::1]:5000")
+	source := c.Flags().String("source", "", sourceHelp)
+	asJSON := jsonFlag(c)
+	c.Flags().SortFlags = false
+	for _, name := range append(required, "group") {
+		_ = c.MarkFlagRequired(name) // fails only for a flag that does not exist
+	}
+	c.Args = cobra.NoArgs
+	c.RunE = func(*cobra.Command, []string) error {
+		flow, err := multicast.ParseFlow(*group, *source)
+		if err != nil {
+			return err
+		}
+		evidence, err := gather(flow)
+		if err != nil {
+			return err
+		}
+		result := multicast.Diagnose(evidence)
+		if *asJSON {
+			err = printJSON(os.Stdout, result)
+		} else {
+			_, err = os.Stdout.WriteString(drawDiagnosis(paletteFor(os.Stdout), result))
+		}
+		if err == nil && result.Cause != "" {
+			return exitFailed
+		}
+		return err
+	}
+	return c
+}
+
+func burstFlags(c *cobra.Command, from *multicast.Endpoint, b *multicast.Burst) {
+	*b = multicast.DefaultBurst()
+	f := c.Flags()
+	f.Var(endpointFlag{from}, "from", "the interface to send from; auto follows the routing table")
+	f.IntVar(&b.Count, "count", b.Count, "datagrams to send")
+	f.IntVar(&b.Size, "size", b.Size, "bytes of UDP payload in each")
+	f.DurationVar(&b.Interval, "interval", b.Interval, "time between them")
+	f.IntVar(&b.TTL, "ttl", b.TTL, "their TTL or hop limit; 1 passes no router")
+	f.BoolVar(&b.NoLoop, "no-loop", false, "loop no copy back to the sending host")
+}
+
+func notNegative[T int | time.Duration](flag string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("--%s %v is negative", flag, value)
+	}
+	return nil
+}
+
+func multicastCheckCommand() *cobra.Command {
+	var path multicast.Path
+	c := &cobra.Command{
+		Use:   "check --from [NETNS:]IF --to [NETNS:]IF --group ADDR:PORT",
+		Short: "Send a burst along one path, and find where it is lost",
+		Long: "Join a group, send a numbered burst to it, and follow the burst to the socket.\n" +
+			"It changes no route, rule or sysctl. After a failure it may send one more\nburst with the receiving interface in promiscuous mode.",
+		Example: "  rig multicast check --from eth0 --to eth1 --group 239.1.1.1:5000",
+	}
+	burstFlags(c, &path.From, &path.Burst)
+	c.Flags().Var(endpointFlag{&path.To}, "to", "the interface to join on; auto follows the routing table")
+	c.Flags().Var(endpointFlag{&path.Switch}, "switch", "a Linux bridge between them, as `[NETNS:]BRIDGE`")
+	c.Flags().DurationVar(&path.Wait, "wait", multicast.DefaultWait, "time between joining and sending")
+	return diagnosisCommand(c, "join for this source `IP` only", func(flow multicast.Flow) (multicast.Evidence, error) {
+		if err := cmp.Or(notNegative("wait", path.Wait), path.Burst.Check()); err != nil {
+			return multicast.Evidence{}, err
+		}
+		path.Flow = flow
+		return multicast.Check(c.Context(), path)
+	}, "from", "to")
+}
+
+func multicastListenCommand() *cobra.Command {
+	var l multicast.Listening
+	c := &cobra.Command{
+		Use:   "listen --on [NETNS:]IF --group ADDR:PORT",
+		Short: "Watch somebody else's traffic reach an application",
+		Long: "Watch a group arrive, and follow it to the application's socket. It is passive:\n" +
+			"it joins or goes promiscuous only when asked, never binds the port, and keeps\nno payload. Ctrl-C ends it early, with a diagnosis.",
+		Example: "  rig multicast listen --on eth0 --group 239.1.1.1:5000 --pid 4242 --for 5m",
+	}
+	f := c.Flags()
+	f.Var(endpointFlag{&l.On}, "on", "the interface to watch; auto follows the routing table")
+	f.IntVar(&l.PID, "pid", 0, "the application's process; without NETNS, its namespace is used")
+	f.DurationVar(&l.For, "for", 3*time.Second, "how long to listen")
+	f.BoolVar(&l.Join, "join", false, "join the group while listening")
+	f.BoolVar(&l.Promiscuous, "promiscuous", false, "if nothing arrives, listen again in promiscuous mode")
+	return diagnosisCommand(c, "count only this source `IP`, and with --join ask only for it", func(flow multicast.Flow) (multicast.Evidence, error) {
+		if err := cmp.Or(notNegative("for", l.For), notNegative("pid", l.PID)); err != nil {
+			return multicast.Evidence{}, err
+		}
+		l.Flow = flow
+		l.Ready = func() {
+			fmt.Fprintf(os.Stderr, "listening for %s on %s for %v\n", flow.Group, printable(l.On.String()), l.For)
+		}
+		return multicast.Listen(c.Context(), l)
+	}, "on")
+}
+
+func multicastSendCommand() *cobra.Command {
+	var (
+		from  multicast.Endpoint
+		burst multicast.Burst
+	)
+	c := &cobra.Command{
+		Use:     "send --from [NETNS:]IF --group ADDR:PORT",
+		Short:   "Send a burst, and see that it leaves",
+		Example: "  rig multicast send --from eth0 --group 239.1.1.1:5000 --count 100 --interval 100ms",
+	}
+	burstFlags(c, &from, &burst)
+	return diagnosisCommand(c, "send from this `IP`, one of the host's own", func(flow multicast.Flow) (multicast.Evidence, error) {
+		return multicast.Send(c.Context(), from, flow, burst)
+	}, "from")
+}
