@@ -24,6 +24,8 @@ var commands = []struct {
 		packCommand,
 	}},
 	{"Work on a bench:", []func() *cobra.Command{
+		discoverCommand,
+		doctorCommand,
 		imageCommand,
 		// bench
 	}},

@@ -166,6 +166,15 @@ func LookPath(name, dir string) (string, error) {
 	return path, err
 }
 
+// CanRun reports whether LookPath gives a program that this user may run.
+func CanRun(name, dir string) error {
+	path, err := LookPath(name, dir)
+	if err == nil {
+		_, err = exec.LookPath(path)
+	}
+	return err
+}
+
 func resolve(c Command) (*launch, error) {
 	if len(c.Args) == 0 || c.Args[0] == "" {
 		return nil, errors.New("start: the command is empty")

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -38,11 +37,7 @@ func (c *Command) Probe(context.Context) error {
 		if len(args) == 0 {
 			continue
 		}
-		path, err := host.LookPath(args[0], c.Dir)
-		if err == nil {
-			_, err = exec.LookPath(path) // Is it there, and executable?
-		}
-		if err != nil {
+		if err := host.CanRun(args[0], c.Dir); err != nil {
 			return named(c, err)
 		}
 	}

@@ -33,6 +33,23 @@ func isSuperSpeed(d usb.Device) bool {
 	return speed >= 5000
 }
 
+// deniedHub gives one rule for all that a hub needs: its node, its ports'
+// switches, and those of its other half, which has another product id.
+func deniedHub(hub usb.Device, path string) error {
+	const switches = "%S%p/*/*-port*/disable"
+	return &usb.Denied{Path: path, Rule: fmt.Sprintf(
+		`SUBSYSTEM=="usb", ATTR{bDeviceClass}=="09", ATTR{idVendor}=="%04x", %s, RUN+="/bin/sh -c 'chgrp -f plugdev %s; chmod -f g+w %[3]s; true'"`,
+		hub.ID.Vendor(), usb.Grant, switches)}
+}
+
+func openHub(hub usb.Device) (usb.Handle, error) {
+	handle, err := hub.Open()
+	if denied, ok := errors.AsType[*usb.Denied](err); ok {
+		return nil, deniedHub(hub, denied.Path)
+	}
+	return handle, err
+}
+
 // openPort refuses a port that has no switch of its own. sysfs does not tell:
 // its switch would disconnect the device and leave it powered.
 func openPort(hub usb.Device, number int) (*hubPort, error) {
@@ -41,7 +58,7 @@ func openPort(hub usb.Device, number int) (*hubPort, error) {
 	} else if number > hub.Ports {
 		return nil, fmt.Errorf("hub %s has ports 1 to %d", hub, hub.Ports)
 	}
-	handle, err := hub.Open()
+	handle, err := openHub(hub)
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +100,7 @@ func (p *hubPort) maySwitch() error {
 	err := unix.Access(p.kernelSwitch(), unix.W_OK)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		const files = "%S%p/*-port*/disable"
-		return &usb.Denied{Path: p.kernelSwitch(), Rule: fmt.Sprintf(
-			`SUBSYSTEM=="usb", DRIVER=="hub", %s, RUN+="/bin/sh -c 'chgrp plugdev %s; chmod g+w %[2]s'"`, p.hub.Match(), files)}
+		return deniedHub(p.hub, p.kernelSwitch())
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%s: %w", p.kernelSwitch(), err)
 	}

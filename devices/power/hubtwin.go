@@ -91,7 +91,7 @@ func (p *hubPort) lookalikes() (hubs []usb.Device, err error) {
 }
 
 func containerOf(hub usb.Device) ([]byte, error) {
-	handle, err := hub.Open()
+	handle, err := openHub(hub)
 	if err != nil {
 		return nil, err
 	}

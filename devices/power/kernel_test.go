@@ -64,10 +64,10 @@ func testDcttech(t *testing.T) {
 
 func testYKUSH(t *testing.T, id usb.ID, kind usb.Kind) {
 	outputs := &emulated.Outputs{}
-	port, d := usbip.Plug(t, emulated.YKUSH(outputs, id, "YK1"), kind)
+	port, d := usbip.Plug(t, emulated.YKUSH(outputs, id, id.String()), kind)
 	t.Parallel()
 	conform(t, subject{outputs: outputs, remove: unplug(t, port, d), driver: func(n int) power.Driver {
-		return &power.YKUSH{Selector: usb.Selector{Serial: "YK1"}, Output: n}
+		return &power.YKUSH{Selector: usb.Selector{Serial: d.Serial}, Output: n}
 	}})
 }
 

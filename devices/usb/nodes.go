@@ -81,12 +81,15 @@ func (d Device) Nodes(kind Kind) []Node {
 
 // Rule returns the udev rule that lets the group plugdev use a device's nodes of one kind.
 func (d Device) Rule(kind Kind) string {
-	return fmt.Sprintf(`SUBSYSTEM=="%s", %s, %s`, kind, d.Match(), Grant)
-}
-
-// Match is the part of a udev rule that selects devices of this model.
-func (d Device) Match() string {
-	return fmt.Sprintf(`ATTRS{idVendor}=="%04x", ATTRS{idProduct}=="%04x"`, d.ID.Vendor(), d.ID.Product())
+	attribute, extra := "ATTRS", ""
+	switch kind {
+	case Raw:
+		attribute = "ATTR" // ATTRS would match whatever is plugged into a hub, too.
+	case TTY:
+		extra = `, ENV{ID_MM_DEVICE_IGNORE}="1"` // or ModemManager types at the board
+	}
+	return fmt.Sprintf(`SUBSYSTEM=="%s", %s{idVendor}=="%04x", %[2]s{idProduct}=="%04[4]x", %s%s`,
+		kind, attribute, d.ID.Vendor(), d.ID.Product(), Grant, extra)
 }
 
 // Grant is the end of a udev rule that gives a node to the group plugdev.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/google/gousb"
 )
@@ -21,40 +22,32 @@ func (d Device) Open() (Handle, error) {
 	if err := d.Access(d.Nodes(Raw)[0]); err != nil {
 		return nil, err
 	}
-	library, err := startLibusb()
-	if err != nil {
-		return nil, err
-	}
-	// An error that comes with the device is about some other device.
-	opened, err := library.OpenDevices(func(desc *gousb.DeviceDesc) bool {
-		return desc.Bus == d.Bus && desc.Address == d.Number
-	})
-	if len(opened) == 0 {
-		library.Close()
-		if err == nil {
-			return nil, d.gone()
+	for _, fresh := range []bool{false, true} {
+		library, err := useLibrary(fresh)
+		if err != nil {
+			return nil, err
 		}
-		return nil, fmt.Errorf("open USB device %s: %w", d, err)
+		// An error that comes with the device is about some other device.
+		opened, err := library.OpenDevices(func(desc *gousb.DeviceDesc) bool {
+			return desc.Bus == d.Bus && desc.Address == d.Number
+		})
+		if len(opened) > 0 {
+			opened[0].ControlTimeout = RequestTimeout
+			return &handle{Device: d, done: sync.OnceFunc(library.users.Done), open: opened[0]}, nil
+		}
+		library.users.Done()
+		if err != nil && d.Present() {
+			return nil, fmt.Errorf("open USB device %s: %w", d, err)
+		}
 	}
-	opened[0].ControlTimeout = RequestTimeout
-	return &handle{Device: d, library: library, open: opened[0]}, nil
+	return nil, d.gone()
 }
 
 func (d Device) gone() error { return absent(fmt.Sprintf("USB device %s is gone; check the cable", d)) }
 
-// startLibusb returns as an error the panic with which gousb reports a failure to start.
-func startLibusb() (library *gousb.Context, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("start libusb: %v; check the limit on open files", cause)
-		}
-	}()
-	return gousb.NewContext(), nil
-}
-
 type handle struct {
 	Device
-	library *gousb.Context
+	done    func() // with the library
 	open    *gousb.Device
 	config  *gousb.Config
 	claimed *gousb.Interface
@@ -118,9 +111,8 @@ func (h *handle) release() {
 // Close goes from the inside out, as gousb closes nothing that is in use.
 func (h *handle) Close() error {
 	h.release()
-	err := h.open.Close()
-	go h.library.Close() // It waits out a poll of up to 100 ms, and holds no device by now.
-	return err
+	defer h.done()
+	return h.open.Close()
 }
 
 func (h *handle) explain(err error) error {

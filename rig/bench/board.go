@@ -24,6 +24,9 @@ const (
 	DefaultPulse = 25 * time.Millisecond
 )
 
+// UnknownPlatform is what a drafted bench file has until the user gives the real one.
+const UnknownPlatform = "unknown"
+
 // ResetLine is the name of the line that resets a board.
 const ResetLine = "reset"
 

@@ -1,14 +1,21 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"hilrig/devices"
 	"hilrig/devices/console"
+	"hilrig/devices/host"
+	"hilrig/devices/usb"
 )
 
 // SerialConsole is the keys of the serial console driver.
@@ -28,12 +35,32 @@ func (k *SerialConsole) Identity() string {
 	return k.Selector.String()
 }
 
-func (k *SerialConsole) Open(_ context.Context, site Site) (console.Dial, error) {
+func (k *SerialConsole) in(site Site) *console.Serial {
 	serial := k.Serial
 	if serial.Path != "" && !filepath.IsAbs(serial.Path) {
 		serial.Path = filepath.Join(site.Dir, serial.Path)
 	}
-	return func(context.Context) (console.Conn, error) { return serial.Open() }, nil
+	return &serial
+}
+
+func (k *SerialConsole) Open(_ context.Context, site Site) (console.Dial, error) {
+	return func(context.Context) (console.Conn, error) { return k.in(site).Open() }, nil
+}
+
+func (k *SerialConsole) Examine(_ context.Context, site Site) error {
+	path, device, err := k.in(site).Find()
+	switch {
+	case err != nil:
+		return err
+	case k.Path == "":
+		return device.Access(usb.Node{Kind: usb.TTY, Name: filepath.Base(path)})
+	}
+	if err = unix.Access(path, unix.R_OK|unix.W_OK); errors.Is(err, fs.ErrPermission) {
+		return devices.Missing("no permission to use " + path + "; join the group that owns it, usually with: sudo usermod -aG dialout $USER")
+	} else if err != nil {
+		return fmt.Errorf("%s: %w; check the cable or run rig discover", path, err)
+	}
+	return nil
 }
 
 type tcpConsole struct {
@@ -53,6 +80,13 @@ func (k *tcpConsole) Open(context.Context, Site) (console.Dial, error) {
 	return func(ctx context.Context) (console.Conn, error) { return console.OpenTCP(ctx, k.Address) }, nil
 }
 
+// Examine does not connect: some servers take one client, and would drop a run's.
+func (k *tcpConsole) Examine(ctx context.Context, _ Site) error {
+	name, _, _ := net.SplitHostPort(k.Address)
+	_, err := net.DefaultResolver.LookupHost(ctx, name)
+	return cmp.Or[error](err, Unchecked("connecting could cut off another client; try rig console"))
+}
+
 type commandConsole struct {
 	Run []string `yaml:"run"`
 }
@@ -62,6 +96,10 @@ func (k *commandConsole) Check() error {
 		return errors.New("run is missing; give the program and its arguments, such as [./rtt.sh, dk1]")
 	}
 	return nil
+}
+
+func (k *commandConsole) Examine(_ context.Context, site Site) error {
+	return host.CanRun(k.Run[0], site.Dir)
 }
 
 func (*commandConsole) Identity() string { return "" }

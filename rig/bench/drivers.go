@@ -77,6 +77,17 @@ type Keys[T any] interface {
 	Open(ctx context.Context, site Site) (T, error)
 }
 
+// Examiner is keys that can say what stands between this user and their device:
+// its absence, a permission or a missing program. Examine switches and resets nothing.
+type Examiner interface {
+	Examine(ctx context.Context, site Site) error
+}
+
+// Unchecked is what Examine returns when it cannot tell, and says why.
+type Unchecked string
+
+func (u Unchecked) Error() string { return string(u) }
+
 // Volatile marks the keys of a device that loses its state when it is closed,
 // as a GPIO line does. Between commands, the holder process keeps it open.
 type Volatile interface{ Volatile() }

@@ -72,6 +72,8 @@ type qemuBoard struct {
 
 func (*qemuBoard) Identity() string { return "" }
 
+func (*qemuBoard) Examine(context.Context, Site) error { return qemu.Find() }
+
 func (*qemuBoard) Volatile() {}
 
 func (k *qemuBoard) Open(_ context.Context, site Site) (Emulator, error) {
@@ -84,6 +86,8 @@ type qemuRole struct{}
 func (qemuRole) Check() error { return nil }
 
 func (qemuRole) Identity() string { return "" }
+
+func (qemuRole) Examine(context.Context, Site) error { return nil }
 
 type qemuConsole struct{ qemuRole }
 

@@ -1,0 +1,81 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"hilrig/captures"
+	"hilrig/devices/host"
+	"hilrig/devices/qemu"
+	"hilrig/devices/usb"
+	"hilrig/rig/bench"
+)
+
+func machineChecks(b *bench.Bench, isolate func(context.Context) error) []check {
+	var physical, virtual, namespaces bool
+	for _, nic := range b.NICs {
+		netns, _ := captures.SplitInterface(nic.Interface)
+		physical, virtual, namespaces = physical || !nic.Virtual, virtual || nic.Virtual, namespaces || nic.Namespace || netns != ""
+	}
+	row := func(part string, needed bool, run func() error) check {
+		return check{Finding{Subject: "machine", Part: part}, !needed, func(context.Context) error { return run() }}
+	}
+	// A driver that needs libusb or QEMU reports the lack itself.
+	return []check{
+		row("locks", true, canLock),
+		row("libusb", false, usb.CanOpen),
+		row("qemu", false, qemu.Find),
+		{Finding{Subject: "machine", Part: "user namespaces"}, !virtual && !b.Isolate, isolate},
+		row("capabilities", physical, func() error { return hasCapabilities(namespaces) }),
+	}
+}
+
+func canLock() error {
+	lease, err := host.TryLock("doctor")
+	lease.Release()
+	if _, busy := errors.AsType[*host.BusyError](err); busy {
+		return nil
+	}
+	return err
+}
+
+func hasCapabilities(namespaces bool) error {
+	const want = 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_RAW
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
+		return err
+	}
+	if namespaces && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
+		return errors.New("a NIC in another network namespace takes CAP_SYS_ADMIN; run as root")
+	}
+	if sets[0].Effective&want == want {
+		return nil
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("changing and capturing the machine's own NICs takes capabilities; run: sudo setcap cap_net_admin,cap_net_raw+ep %s", program)
+}
+
+func findNIC(nic *bench.NIC) error {
+	switch {
+	case nic.Virtual:
+		return nil
+	case nic.USB.Given():
+		_, _, err := nic.USB.FindNode(usb.NIC, usb.FirstInterface)
+		return err
+	}
+	netns, name := captures.SplitInterface(nic.Interface)
+	return host.InNetNS(netns, func() error {
+		if _, err := net.InterfaceByName(name); err != nil {
+			return fmt.Errorf("there is no interface %s; ip link lists them", nic.Interface)
+		}
+		return nil
+	})
+}
