@@ -77,7 +77,7 @@ func (n *NIC) claim(ctx context.Context) (err error) {
 	}
 	wasOff := n.undo != nil && n.undo.PowerOff
 	if n.power == nil {
-		n.at, err = n.locate()
+		n.at, err = n.config.locate()
 	} else {
 		on, unknown := n.power.Get(ctx)
 		wasOff = wasOff || !on && unknown == nil
@@ -225,13 +225,8 @@ func (n *NIC) apply(ctx context.Context, change Change) error {
 
 // beforeChange refuses to disturb the default route, and puts the way back on record.
 func (n *NIC) beforeChange(l links, edit func(*record)) error {
-	if !n.config.AllowDefaultRoute {
-		if carries, err := l.carriesDefaultRoute(); err != nil {
-			return err
-		} else if carries {
-			return fmt.Errorf("%s carries this machine's default route, so it was left alone; "+
-				"to change it anyway, set allow_default_route: true for it in the bench file", n.at)
-		}
+	if err := n.config.mayDisturb(l); err != nil {
+		return err
 	}
 	if n.cable != nil {
 		return nil // Close removes it, and so does the death of this process
@@ -318,18 +313,4 @@ func (n *NIC) restore() error {
 		err, n.undo = n.undo.discard(), nil
 	}
 	return err
-}
-
-// locate finds the interface where the bench file says it is.
-func (n *NIC) locate() (at place, err error) {
-	at.NetNS, at.Name = n.config.place()
-	if n.config.USB.Given() {
-		if at.Name, err = usbInterface(n.config.USB); err != nil {
-			return place{}, err
-		}
-	}
-	if err := at.visit(func(l links) error { at.MAC = l.mac(); return nil }); err != nil {
-		return place{}, err
-	}
-	return at, nil
 }

@@ -239,7 +239,7 @@ func TestTheDefaultRouteIsLeftAlone(t *testing.T) {
 			before := picture(t, "eth0")
 			n := open(t, isolated, &plug{on: true})
 			must(t, n.SetUp(t.Context(), true)) // no change is no disturbance
-			for _, err := range []error{n.SetUp(t.Context(), false), n.Prepare(t.Context()), n.SetPower(t.Context(), false)} {
+			for _, err := range []error{n.SetUp(t.Context(), false), n.Prepare(t.Context()), n.SetPower(t.Context(), false), isolated.Examine()} {
 				if err == nil || !strings.Contains(err.Error(), "allow_default_route") {
 					t.Errorf("got %v", err)
 				}

@@ -7,16 +7,10 @@ import (
 	"time"
 
 	"hilrig/devices/host"
-	"hilrig/devices/usb"
 )
 
 // enumeration is how long a USB NIC may take to appear or to go.
 const enumeration = 20 * time.Second
-
-func usbInterface(selector usb.Selector) (string, error) {
-	_, node, err := selector.FindNode(usb.NIC, usb.FirstInterface)
-	return node.Name, err
-}
 
 // SetPower switches a USB NIC, and waits until its interface has gone or is
 // back. One that was prepared is set up again.
@@ -70,7 +64,7 @@ func (n *NIC) powerOn(ctx context.Context) error {
 	defer cancel()
 	var at place
 	var err error
-	if host.Until(ctx, func() bool { at, err = n.locate(); return err == nil }) != nil {
+	if host.Until(ctx, func() bool { at, err = n.config.locate(); return err == nil }) != nil {
 		return fmt.Errorf("after power on: %w", err)
 	}
 	n.at = at

@@ -10,34 +10,34 @@ import (
 
 // State is an interface as the kernel reports it.
 type State struct {
-	Interface    string `json:"interface"`
-	NetNS        string `json:"netns,omitempty"`
-	MAC          string `json:"mac"`
-	Up           bool   `json:"up"`
-	Carrier      bool   `json:"carrier"`
-	MTU          int    `json:"mtu"`
-	Multicast    bool   `json:"multicast"`
-	AllMulticast bool   `json:"all_multicast"`
-	Promiscuous  bool   `json:"promiscuous"`
+	Interface    string
+	NetNS        string
+	MAC          string
+	Up           bool
+	Carrier      bool
+	MTU          int
+	Multicast    bool
+	AllMulticast bool
+	Promiscuous  bool
 	// Addresses are the VLAN's, if the run works on one.
-	Addresses    []string `json:"addresses"`
-	VLANs        []int    `json:"vlans,omitempty"`
-	DefaultRoute bool     `json:"default_route"`
-	Counters     Counters `json:"counters"`
+	Addresses    []string
+	VLANs        []int
+	DefaultRoute bool
+	Counters     Counters
 }
 
 // Counters count from when the interface appeared.
 type Counters struct {
-	RxPackets   uint64 `json:"rx_packets"`
-	RxBytes     uint64 `json:"rx_bytes"`
-	RxMulticast uint64 `json:"rx_multicast"`
-	RxErrors    uint64 `json:"rx_errors"`
-	RxDropped   uint64 `json:"rx_dropped"`
-	TxPackets   uint64 `json:"tx_packets"`
-	TxBytes     uint64 `json:"tx_bytes"`
-	TxErrors    uint64 `json:"tx_errors"`
+	RxPackets   uint64
+	RxBytes     uint64
+	RxMulticast uint64
+	RxErrors    uint64
+	RxDropped   uint64
+	TxPackets   uint64
+	TxBytes     uint64
+	TxErrors    uint64
 	// TxDropped includes the frames that a virtual NIC's board had no room for.
-	TxDropped uint64 `json:"tx_dropped"`
+	TxDropped uint64
 }
 
 // State reads the interface. It needs no privilege.

@@ -1,9 +1,13 @@
 package bench
 
 import (
+	"cmp"
+	"time"
+
 	"hilrig/devices"
 	"hilrig/devices/nic"
 	"hilrig/profiles/yamlfile"
+	"hilrig/rig"
 )
 
 // NIC is one of the host's network interfaces.
@@ -12,7 +16,9 @@ type NIC struct {
 	nic.Config
 	// Power switches a USB NIC, or is nil.
 	Power *Device[devices.Switch]
-	At    yamlfile.At
+	// OffTime is how long its power cycle stays off.
+	OffTime time.Duration
+	At      yamlfile.At
 }
 
 func loadNIC(name string, raw yamlfile.Raw, table drivers) (*NIC, error) {
@@ -26,8 +32,11 @@ func loadNIC(name string, raw yamlfile.Raw, table drivers) (*NIC, error) {
 	if err := keys.Check(); err != nil {
 		return nil, raw.Errorf("NIC %s: %v", name, err)
 	}
-	power, err := device("power", keys.Power, table.switches, &struct{}{})
-	return &NIC{name, keys.Config, power, raw.At}, err
+	var shared struct {
+		OffTime rig.Duration `yaml:"off_time"`
+	}
+	power, err := device("power", keys.Power, table.switches, &shared, "off_time")
+	return &NIC{name, keys.Config, power, cmp.Or(time.Duration(shared.OffTime), DefaultOffTime), raw.At}, err
 }
 
 func (n *NIC) locks(path string) []string {

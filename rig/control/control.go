@@ -22,7 +22,8 @@ import (
 
 // Controller hands out the devices of one bench. It is safe for concurrent use.
 type Controller struct {
-	bench *bench.Bench
+	bench    *bench.Bench
+	recovery sync.Once
 
 	mu     sync.Mutex
 	freed  chan struct{} // closed at the next release
@@ -134,6 +135,7 @@ func (c *Controller) Hold(ctx context.Context, r Request) (*Hold, error) {
 		if err != nil {
 			return nil, err
 		}
+		c.recovery.Do(h.recoverNICs)
 		usable, err := h.open(ctx)
 		if usable {
 			return h, nil

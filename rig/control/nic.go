@@ -11,7 +11,6 @@ import (
 	"hilrig/devices"
 	"hilrig/devices/nic"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
@@ -136,24 +135,4 @@ func (h *Hold) Tap(ctx context.Context, name string) (tap devices.Tap, err error
 		return nil, blame(ctx, rig.Capture, fmt.Errorf("%s: capture: %w", name, err))
 	}
 	return tap, nil
-}
-
-func (h *Hold) doLink(ctx context.Context, a *action.Link, o *rig.Observation) error {
-	o.Device, o.Summary = a.NIC, "link "+a.State
-	n, err := h.nic(ctx, a.NIC)
-	if err != nil {
-		return err
-	}
-	if a.State != "" {
-		err = n.SetUp(ctx, a.State == "up")
-	}
-	var state nic.State
-	if err == nil {
-		state, err = n.State()
-	}
-	if err != nil {
-		return blame(ctx, rig.Prepare, fmt.Errorf("%s: link: %w", a.NIC, err))
-	}
-	o.Values = map[string]string{"up": fmt.Sprint(state.Up), "carrier": fmt.Sprint(state.Carrier)}
-	return nil
 }
