@@ -84,6 +84,8 @@ type Image struct {
 	USB     *USBMatch // of a DFU or DfuSe file
 	Blocks  []byte    // a UF2 file as it is
 	MCUboot []MCUboot // one for each segment that starts with such a header
+
+	added []byte // what add was given, in order
 }
 
 // Size is the number of bytes that the image loads.
@@ -129,8 +131,10 @@ func readFile(path string) ([]byte, error) {
 
 // ParseImage is ReadImage for bytes in memory, which the image may keep.
 func ParseImage(path string, file []byte, address *uint64) (*Image, error) {
-	image := &Image{Path: path, SHA256: Digest(file)}
-	if err := image.parse(file, address); err != nil {
+	image, digest := &Image{Path: path}, make(chan string, 1)
+	go func() { digest <- Digest(file) }()
+	err := image.parse(file, address)
+	if image.SHA256 = <-digest; err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return image, nil
@@ -153,7 +157,9 @@ func (m *Image) parse(file []byte, address *uint64) error {
 	if i < 0 {
 		return errors.New("not an ELF, Intel HEX, S-record, UF2 or DFU file; if it is a raw image, name it .bin or give its address")
 	}
-	m.Format = all[i].name
+	if m.Format = all[i].name; m.Format == Hex || m.Format == SRec || m.Format == UF2 {
+		m.added = make([]byte, 0, len(file)/2)
+	}
 	if err := all[i].parse(m, file); err != nil {
 		return fmt.Errorf("damaged %s image: %w; build or copy it again", m.Format, err)
 	}
@@ -180,10 +186,13 @@ func parseRaw(image *Image, file []byte) error {
 
 // add copies bytes into the image.
 func (m *Image) add(bank uint32, address uint64, data []byte) {
+	m.added = append(m.added, data...)
+	start := len(m.added) - len(data)
 	if n := len(m.Segments); n > 0 && m.Segments[n-1].Bank == bank && m.Segments[n-1].End() == address {
-		m.Segments[n-1].Data = append(m.Segments[n-1].Data, data...)
+		last := &m.Segments[n-1]
+		last.Data = m.added[start-len(last.Data):]
 	} else if len(data) > 0 {
-		m.Segments = append(m.Segments, Segment{address, bytes.Clone(data), bank})
+		m.Segments = append(m.Segments, Segment{address, m.added[start:], bank})
 	}
 }
 

@@ -49,7 +49,7 @@ func eachRecord(file []byte, mark string, head int, visit func(head, record []by
 			continue
 		case ended:
 			err = errors.New("there is more after the end record, as when two files are joined")
-		case len(line) <= head || !bytes.EqualFold(line[:1], []byte(mark)):
+		case len(line) <= head || line[0] != mark[0] && !bytes.EqualFold(line[:1], []byte(mark)):
 			err = fmt.Errorf("a record starts with %q", mark)
 		default:
 			if record, err = hex.AppendDecode(record[:0], line[head:]); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -130,6 +131,17 @@ func (k *gdbFlash) Open(_ context.Context, site Site) (flash.Flasher, error) {
 	return flash.GDB{Dial: dial, Server: k.Server}, nil
 }
 
+func (k *gdbFlash) Examine(ctx context.Context, site Site) error {
+	switch {
+	case k.Given():
+		return (&SerialConsole{console.Serial{Selector: k.Selector}}).Examine(ctx, site)
+	case k.onSocket():
+		_, err := os.Stat(site.path(k.Address))
+		return err
+	}
+	return nil // connecting would halt the board
+}
+
 // path resolves a path that the bench file gives. An empty one stays empty.
 func (s Site) path(name string) string {
 	if name == "" || filepath.IsAbs(name) {
@@ -148,6 +160,10 @@ func (k *smpFlash) Open(_ context.Context, site Site) (flash.Flasher, error) {
 	flasher := k.SMP
 	flasher.Path, flasher.Resetter = site.path(k.Path), site.ResetLine
 	return flasher, nil
+}
+
+func (k *smpFlash) Examine(ctx context.Context, site Site) error {
+	return (&SerialConsole{k.Serial}).Examine(ctx, site)
 }
 
 type dfuFlash struct {
