@@ -28,6 +28,15 @@ var commands = []struct {
 		doctorCommand,
 		imageCommand,
 		// bench
+		powerCommand,
+		resetCommand,
+		flashCommand,
+		consoleCommand,
+		sendCommand,
+		expectCommand,
+		lineCommand,
+		leaseCommand,
+		releaseCommand,
 	}},
 	{"Look at traffic:", []func() *cobra.Command{
 		captureCommand,

@@ -65,10 +65,7 @@ func Isolate(ctx context.Context) (status int, err error) {
 	if len(refusal) > 0 {
 		return 0, devices.Missing(fmt.Sprintf("set up a private network: %s; %s", refusal, AllowUserNS))
 	}
-	if wait := cmd.ProcessState.Sys().(syscall.WaitStatus); wait.Signaled() {
-		return 128 + int(wait.Signal()), nil
-	}
-	return cmd.ProcessState.ExitCode(), nil
+	return shellStatus(cmd.ProcessState), nil
 }
 
 // The child of Isolate sets itself up before it does anything else, because

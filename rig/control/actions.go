@@ -58,8 +58,3 @@ func onOff(on bool) string {
 	}
 	return "off"
 }
-
-// Doer performs actions: a Hold, or a Client of one.
-type Doer interface {
-	Do(ctx context.Context, a action.Action) (rig.Observation, error)
-}

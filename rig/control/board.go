@@ -72,6 +72,13 @@ func (b *board) site(ctx context.Context) (bench.Site, error) {
 }
 
 func (b *board) openEmulator(ctx context.Context, site bench.Site) (_ bench.Emulator, err error) {
+	if byHand := b.hold.request.ByHand; byHand || !b.OnDemand && !b.hasCable() {
+		if k, err := b.keep(ctx, "emulator", b.Emulator.Keys, !byHand); err != nil {
+			return nil, err
+		} else if k != nil {
+			return newKeptEmulator(k, site.Died), nil
+		}
+	}
 	if site.Cable, err = b.cable(ctx); err != nil {
 		return nil, err
 	}

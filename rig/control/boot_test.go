@@ -57,7 +57,7 @@ func wantFault(t *testing.T, err error, reason rig.Reason, text string) {
 	}
 }
 
-func do(t testing.TB, h Doer, a action.Action) rig.Observation {
+func do(t testing.TB, h Session, a action.Action) rig.Observation {
 	t.Helper()
 	o, err := h.Do(t.Context(), a)
 	if err != nil {

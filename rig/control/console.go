@@ -74,6 +74,9 @@ func (h *Hold) Console(ctx context.Context, role string) (*Console, error) {
 	if err != nil {
 		return nil, err
 	}
+	if h.request.ByHand {
+		return &Console{b, s.From(console.Position{})}, nil // with what an emulator printed since the last command
+	}
 	return &Console{b, s.From(s.Now())}, nil
 }
 

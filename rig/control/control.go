@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -161,6 +162,9 @@ func (c *Controller) acquire(ctx context.Context, r Request) (*Hold, error) {
 		if !waiting {
 			return h, err
 		}
+		if slices.Contains(strings.Fields(os.Getenv(BoardsVar)), busy.Name) {
+			return nil, rig.Faultf(rig.NoBoard, "%s is held by the run or lease that this command is part of, so waiting would never end", busy.Name)
+		}
 		if why := busy.Error(); why != said && r.Waiting != nil {
 			r.Waiting(why)
 			said = why
@@ -201,9 +205,12 @@ func (c *Controller) choices(r Request, roles []string) ([][]*bench.Board, error
 		for _, b := range c.candidates(r.Boards[role]) {
 			if why := c.health[b.Name].retired; why != "" {
 				retired = append(retired, fmt.Sprintf("; %s left the pool (%s)", b.Name, why))
-			} else {
-				choices[i] = append(choices[i], b)
+				continue
 			}
+			if b.OnDemand && r.ByHand {
+				b.Locks = []string{fmt.Sprintf("board %s of user %d", b.Name, os.Geteuid())} // the holder keeps one
+			}
+			choices[i] = append(choices[i], b)
 		}
 		if len(choices[i]) == 0 {
 			return nil, rig.Faultf(rig.NoBoard, "the bench has no %s%s", r.Boards[role], strings.Join(retired, ""))

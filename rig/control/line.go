@@ -15,7 +15,8 @@ import (
 	"hilrig/rig/action"
 )
 
-func (b *board) line(ctx context.Context, name string) (devices.Line, error) {
+// line opens a line. With lasting, the state that it is given outlives the hold.
+func (b *board) line(ctx context.Context, name string, lasting bool) (devices.Line, error) {
 	entry := b.Lines[name]
 	if entry == nil {
 		return nil, b.lacks("line named "+name, "one under lines")
@@ -24,10 +25,15 @@ func (b *board) line(ctx context.Context, name string) (devices.Line, error) {
 	defer b.opening.Unlock()
 	site, err := b.site(ctx)
 	line := b.lines[name]
-	if err == nil && line == nil {
-		if line, err = entry.Open(ctx, site); err == nil {
-			b.lines[name] = line
-		}
+	if err != nil || line != nil {
+		return line, b.lineFault(ctx, name, err)
+	}
+	k, err := b.keep(ctx, "line "+name, entry.Keys, !lasting)
+	if line = (keptLine{k}); k == nil && err == nil {
+		line, err = entry.Open(ctx, site)
+	}
+	if err == nil {
+		b.lines[name] = line
 	}
 	return line, b.lineFault(ctx, name, err)
 }
@@ -37,7 +43,7 @@ func (b *board) lineFault(ctx context.Context, name string, err error) error {
 }
 
 func (b *board) setLine(ctx context.Context, name string, active bool) error {
-	line, err := b.line(ctx, name)
+	line, err := b.line(ctx, name, false)
 	if err != nil {
 		return err
 	}
@@ -57,16 +63,16 @@ func (b *board) pulse(ctx context.Context, name string, width time.Duration, end
 
 func (b *board) doLine(ctx context.Context, a *action.Line, o *rig.Observation) error {
 	o.Summary = "line " + a.Name
+	line, err := b.line(ctx, a.Name, b.hold.request.ByHand && (a.State == "on" || a.State == "off"))
+	if err != nil {
+		return err
+	}
 	if a.State != "" {
 		o.Summary, o.Values = o.Summary+" "+a.State, map[string]string{"state": onOff(a.State == "on")}
 		if a.State == "pulse" {
 			return b.pulse(ctx, a.Name, time.Duration(a.For), func() {})
 		}
 		return b.setLine(ctx, a.Name, a.State == "on")
-	}
-	line, err := b.line(ctx, a.Name)
-	if err != nil {
-		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, within(a.Within))
 	defer cancel()

@@ -63,7 +63,13 @@ func (b *board) openPower(ctx context.Context) (devices.Switch, error) {
 	if b.Power == nil {
 		return nil, b.lacks("power switch", "a power key")
 	}
-	power, err := opened(ctx, b, &b.power, b.Power.Open)
+	power, err := opened(ctx, b, &b.power, func(ctx context.Context, site bench.Site) (devices.Switch, error) {
+		// Even a run goes through the holder, or the safe state would end with it.
+		if k, err := b.keep(ctx, "power", b.Power.Keys, false); k != nil || err != nil {
+			return k, err
+		}
+		return b.Power.Open(ctx, site)
+	})
 	return power, b.fault(ctx, rig.Power, "open the power switch: ", err)
 }
 
@@ -288,7 +294,9 @@ func printedText(s *console.Stream, from console.Position) bool {
 
 // makeSafe leaves the board as the bench file says.
 func (b *board) makeSafe(ctx context.Context) error {
-	if b.hold.request.ByHand || b.Safe == "leave" || b.Emulator != nil && !b.emulatorIsKept() {
+	// An emulator that the holder does not keep ends with the hold.
+	_, outlives := b.emulator.(*keptEmulator)
+	if b.hold.request.ByHand || b.Safe == "leave" || b.Emulator != nil && !outlives {
 		return nil
 	}
 	var returned error

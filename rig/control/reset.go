@@ -96,7 +96,7 @@ func (b *board) mark(s *console.Stream) console.Position {
 
 // unattended is true when the next command, not this one, should read what the
 // board prints. An emulator's console keeps that until it is read.
-func (b *board) unattended() bool { return b.hold.request.ByHand && b.emulatorIsKept() }
+func (b *board) unattended() bool { return b.hold.request.ByHand && b.Emulator != nil }
 
 // excused does some work during which the console may go away.
 func (b *board) excused(s *console.Stream, work func() error) error {
@@ -117,5 +117,3 @@ func (r resetLine) Reset(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (b *board) emulatorIsKept() bool { return false }
