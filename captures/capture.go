@@ -87,7 +87,7 @@ type sorter struct {
 	mu      sync.Mutex
 	files   *files
 	waiting [][]byte // by source
-	horizon int64 // the latest time that was waiting at the last beat
+	horizon int64    // the latest time that was waiting at the last beat
 	merged  []byte
 }
 
