@@ -45,6 +45,7 @@ var commands = []struct {
 		// traffic
 	}},
 	{"Work with results:", []func() *cobra.Command{
+		judgeCommand,
 		// results
 	}},
 }
