@@ -35,6 +35,7 @@ var commands = []struct {
 		sendCommand,
 		expectCommand,
 		lineCommand,
+		linkCommand,
 		leaseCommand,
 		releaseCommand,
 	}},
