@@ -7,7 +7,8 @@ type EventType string
 
 const (
 	RunStarted  EventType = "run"     // Run
-	JobStarted  EventType = "start"   // JobID, Target, and Detail for the stage
+	Built       EventType = "build"   // JobID, Job
+	JobStarted  EventType = "start"   // JobID
 	Observed    EventType = "observe" // JobID, Observation
 	JobFinished EventType = "job"     // JobID, Job, Results
 	RunFinished EventType = "end"     // Run
@@ -18,8 +19,6 @@ type Event struct {
 	Time        time.Time    `json:"time"`
 	Type        EventType    `json:"type"`
 	JobID       string       `json:"job_id,omitempty"`
-	Target      string       `json:"target,omitempty"`
-	Detail      string       `json:"detail,omitempty"`
 	Run         *Run         `json:"run,omitempty"`
 	Job         *Job         `json:"job,omitempty"`
 	Observation *Observation `json:"observation,omitempty"`

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/spf13/cobra"
+
 	"hilrig/devices"
 	"hilrig/rig"
 )
@@ -47,4 +49,17 @@ func statusOf(err error) int {
 		return int(exitRig)
 	}
 	return int(exitMistake)
+}
+
+// exactly requires one argument for each name, and says which is missing.
+func exactly(names ...string) cobra.PositionalArgs {
+	return func(c *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return fmt.Errorf("%s is missing; usage: %s", names[len(args)], c.UseLine())
+		case len(args) > len(names):
+			return fmt.Errorf("unexpected argument %q; usage: %s", args[len(names)], c.UseLine())
+		}
+		return nil
+	}
 }

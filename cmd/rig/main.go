@@ -20,6 +20,10 @@ var commands = []struct {
 	list    []func() *cobra.Command
 }{
 	{"Run suites:", []func() *cobra.Command{
+		demoCommand,
+		initCommand,
+		runCommand,
+		listCommand,
 		// run
 		packCommand,
 	}},
@@ -47,6 +51,7 @@ var commands = []struct {
 	}},
 	{"Work with results:", []func() *cobra.Command{
 		judgeCommand,
+		verifyCommand,
 		// results
 	}},
 }
@@ -67,6 +72,7 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
+	root.AddCommand(versionCommand())
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, c.CommandPath())
 	})

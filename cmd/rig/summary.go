@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,8 +23,11 @@ const (
 
 // printSummary writes a report for people: what went wrong and why, then
 // skips, then a line for each suite, then the verdict.
-func printSummary(f *os.File, report *rig.Report) {
-	s := summary{bufio.NewWriter(f), paletteFor(f), report.Results}
+func printSummary(f *os.File, report *rig.Report) { printSummaryIn(f, report, "") }
+
+// printSummaryIn is printSummary for the run folder dir, whose logs it points to.
+func printSummaryIn(f *os.File, report *rig.Report, dir string) {
+	s := summary{bufio.NewWriter(f), paletteFor(f), report.Results, dir}
 	defer s.Flush()
 	s.problems("Failed", func(r *rig.Result) bool { return r.Status == rig.Fail })
 	s.problems("Faults of the rig, not of the code", func(r *rig.Result) bool { return r.Status == rig.Error })
@@ -37,6 +41,7 @@ type summary struct {
 	*bufio.Writer
 	palette
 	rows []rig.Result
+	dir  string
 }
 
 // problems lists rows under a heading. Neighbours with one cause share an entry.
@@ -66,7 +71,7 @@ func (s summary) problems(heading string, wanted func(*rig.Result) bool) {
 }
 
 func sameCause(a, b *rig.Result) bool {
-	return a.Status == rig.Blocked && a.Suite == b.Suite && a.Target == b.Target && a.Reason == b.Reason && a.Detail == b.Detail
+	return (a.Status == rig.Blocked || a.Reason == rig.Build) && a.Suite == b.Suite && a.Target == b.Target && a.Reason == b.Reason && a.Detail == b.Detail
 }
 
 func (s summary) problem(row *rig.Result, others int) {
@@ -92,7 +97,7 @@ func (s summary) problem(row *rig.Result, others int) {
 		fmt.Fprintln(s, "    "+printable(line))
 	}
 	if len(row.Evidence) > 0 && row.Status.Bad() {
-		place := row.Evidence[0]
+		place := filepath.Join(s.dir, row.Evidence[0])
 		if row.Line > 0 {
 			place += ":" + strconv.Itoa(row.Line)
 		}

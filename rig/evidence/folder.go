@@ -27,6 +27,8 @@ const (
 	TraceFile    = "trace.pcapng"
 	ResultsFile  = "results.json"
 	ManifestFile = "manifest.sha256"
+	// SpoolDir holds the parts of the trace until they are merged.
+	SpoolDir = "spool"
 	// WorkDir holds builds and work folders. It is no evidence.
 	WorkDir = "work"
 )

@@ -19,7 +19,7 @@ const maxPorts = 1024
 var keysFor = map[string][]string{
 	"run": {"env", "dir", "overlay", "ports", "cpus", "cases", "catalog", "list", "case_timeout", "report", "expect", "total",
 		"record", "catch", "capture", "board", "boards", "platform", "tags", "ignore_faults", "expect_reset", "timeout"},
-	"firmware": {"env", "overlay", "catalog", "expect", "total", "record", "catch", "capture", "board", "boards", "platform",
+	"firmware": {"env", "overlay", "catalog", "expect", "total", "record", "catch", "capture", "board", "platform",
 		"tags", "address", "proof", "ignore_faults", "expect_reset", "watch", "timeout"},
 	"import": {"target", "kind", "revision", "total"},
 }

@@ -33,10 +33,18 @@ func (s *Suite) resolve(params Vars, above *Build) error {
 		return err
 	}
 	s.Defaults()
+	s.Want = s.filled(params)
+	for role, want := range s.Boards {
+		s.Boards[role] = want.filled(params)
+	}
 	if s.Firmware != "" {
 		return s.resolveFirmware(params)
 	}
 	return nil
+}
+
+func (w Want) filled(params Vars) Want {
+	return Want{params.Fill(w.Board), params.Fill(w.Platform), params.FillAll(w.Tags)}
 }
 
 // Defaults fills in the deadlines and limits that the suite leaves out.
@@ -136,7 +144,6 @@ func (s *Suite) resolveRequires() error {
 
 // resolveFirmware learns the platform of firmware that exists already.
 func (s *Suite) resolveFirmware(params Vars) error {
-	s.Platform = params.Fill(s.Platform)
 	path, err := s.FirmwarePath(params)
 	switch {
 	case s.Build != nil:

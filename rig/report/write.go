@@ -8,8 +8,11 @@ import (
 	"hilrig/rig"
 )
 
-// JUnitFile is the report for CI systems, in a run folder.
-const JUnitFile = "junit.xml"
+// The reports of a run folder.
+const (
+	JUnitFile = "junit.xml"
+	HTMLFile  = "report.html"
+)
 
 // Write puts the reports into a run folder that is not yet sealed.
 func Write(dir string, report *rig.Report) error {

@@ -1,0 +1,195 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"hilrig/captures"
+	"hilrig/firmware/flash"
+	"hilrig/rig"
+	"hilrig/rig/control"
+	"hilrig/rig/plan"
+)
+
+// OwnNIC, in a suite's capture, stands for the NIC of whichever board it gets.
+const OwnNIC = "nic"
+
+// Wants maps each role of a suite to the board that it needs. A lone board's role is "".
+func Wants(s *plan.Suite) map[string]control.Want {
+	wants := map[string]control.Want{}
+	for role, w := range s.Boards {
+		wants[role] = control.Want{Name: w.Board, Platform: cmp.Or(w.Platform, s.Platform), Tags: slices.Concat(s.Tags, w.Tags)}
+	}
+	if len(wants) == 0 && !s.Native && (s.Firmware != "" || s.Board != "" || s.Platform != "" || len(s.Tags) > 0) {
+		wants[""] = control.Want{Name: s.Board, Platform: s.Platform, Tags: s.Tags}
+	}
+	return wants
+}
+
+// taskFor makes a task that competes for the boards that the suite could use.
+func (r *runner) taskFor(s *suite, do func(context.Context) []task) task {
+	t := task{suite: s.index, do: do}
+	var names []string
+	wants := Wants(s.Suite)
+	for _, want := range wants {
+		for _, board := range r.Control.Match(want) {
+			if b, _ := r.Control.Bench().Board(board.Name); b != nil && !b.OnDemand {
+				names = append(names, board.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	if names = slices.Compact(names); len(names) > 0 {
+		t.pool, t.size = strings.Join(names, " "), max(len(names)/len(wants), 1)
+	}
+	return t
+}
+
+// kindOf is the kind of a firmware suite's rows until it has a board.
+func (r *runner) kindOf(s *suite) rig.Kind {
+	for _, want := range Wants(s.Suite) {
+		if boards := r.Control.Match(want); len(boards) > 0 {
+			return boards[0].Kind
+		}
+		return rig.Hardware
+	}
+	return rig.Simulated
+}
+
+// equipment is what a job holds of the bench, and what records it.
+type equipment struct {
+	*control.Hold
+	runner     *runner
+	job        *job
+	recordings map[string]*captures.Recording
+}
+
+// equip waits for the job's boards, NICs and radios, and starts its captures.
+// It returns nil for a job that needs none.
+func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Want) (*equipment, *rig.Fault) {
+	if j.side || len(wants)+len(j.suite.Capture) == 0 {
+		return nil, nil
+	}
+	request := control.Request{
+		Boards:   wants,
+		Devices:  slices.DeleteFunc(slices.Clone(j.suite.Capture), func(name string) bool { return name == OwnNIC }),
+		Observe:  func(o rig.Observation) { r.observe(j, o) },
+		Waiting:  func(why string) { r.Progress.Stage(j.ID, "waiting: "+why) },
+		Progress: func(p flash.Progress) { r.Progress.Stage(j.ID, flashStage(p)) },
+	}
+	r.preferCabled(&request)
+	hold, err := r.Control.Hold(ctx, request)
+	if err != nil {
+		return nil, cmp.Or(r.halted(ctx), faultOf(err, rig.NoBoard))
+	}
+	e := &equipment{hold, r, j, map[string]*captures.Recording{}}
+	e.label()
+	for _, name := range j.suite.Capture {
+		// A capture that cannot start is a row of its own; the suite still runs.
+		j.fail(faultOf(e.capture(ctx, name), rig.Capture))
+	}
+	return e, nil
+}
+
+func flashStage(p flash.Progress) string {
+	if p.Total == 0 {
+		return "flashing: " + p.Stage
+	}
+	return fmt.Sprintf("flashing: %s %d%%", p.Stage, 100*p.Done/p.Total)
+}
+
+// preferCabled asks for the board that a captured NIC is cabled to. On its twin,
+// the capture would be of the wrong wire.
+func (r *runner) preferCabled(request *control.Request) {
+	want, lone := request.Boards[""]
+	for _, name := range request.Devices {
+		if want.NIC = name; lone && len(r.Control.Match(want)) > 0 {
+			request.Boards[""] = want
+			return
+		}
+	}
+}
+
+// label names the boards in the job's rows, and in the run.
+func (e *equipment) label() {
+	j, r, boards := e.job, e.runner, e.Boards()
+	var names []string
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, role := range slices.Sorted(maps.Keys(boards)) {
+		b := boards[role]
+		// One simulated board among them makes the whole a simulation.
+		if names = append(names, b.Name); i == 0 || b.Kind == rig.Simulated {
+			j.Kind, j.Platform = b.Kind, b.Platform
+		}
+		if j.Target = strings.Join(names, "+"); !slices.Contains(r.run.Boards, b) {
+			r.run.Boards = append(r.run.Boards, b)
+		}
+	}
+}
+
+func (e *equipment) capture(ctx context.Context, name string) error {
+	if name == OwnNIC {
+		board, err := e.runner.Control.Bench().Board(e.job.Target)
+		if err != nil || board.NIC == "" {
+			return rig.Faultf(rig.MissingPrerequisite, "%s has no NIC to capture; give it a nic in the bench file", e.job.Target)
+		}
+		name = board.NIC
+	}
+	tap, err := e.Tap(ctx, name)
+	if err != nil {
+		return err
+	}
+	recording, err := e.runner.trace.Record(name, tap)
+	if err == nil {
+		e.recordings[name] = recording
+	}
+	return err
+}
+
+// release ends the captures and leaves the boards safe. A nil equipment holds nothing.
+func (e *equipment) release() {
+	if e == nil {
+		return
+	}
+	j := e.job
+	for _, name := range slices.Sorted(maps.Keys(e.recordings)) {
+		counts, err := e.recordings[name].Stop()
+		if j.fail(faultOf(err, rig.Capture)); counts.Lost > 0 {
+			j.fail(rig.Faultf(rig.Capture, "%s: the capture lost %d of %d packets", name, counts.Lost, counts.Lost+counts.Packets))
+		}
+		j.Notes = append(j.Notes, fmt.Sprintf("%s: %d packets captured", name, counts.Packets))
+	}
+	j.fail(faultOf(e.Release(), rig.Teardown))
+}
+
+// observe puts what the controller did in the journal, and on the trace's clock.
+func (r *runner) observe(j *job, o rig.Observation) {
+	r.record(&rig.Event{Type: rig.Observed, JobID: j.ID, Observation: &o})
+	line := o.Device + ": " + o.Summary
+	if o.Fault != nil {
+		line += ": " + string(o.Fault.Reason)
+	}
+	r.trace.event(o.Started, line)
+}
+
+// trace is the run's recorder, with the source that holds its events.
+type trace struct {
+	*captures.Recorder
+	once   sync.Once
+	events *captures.Text
+}
+
+// event ignores a failure to write, which Merge meets too.
+func (t *trace) event(at time.Time, line string) {
+	t.once.Do(func() { t.events, _ = t.Text("rig") })
+	if t.events != nil {
+		_ = t.events.Line(at, line)
+	}
+}
