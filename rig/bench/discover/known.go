@@ -57,9 +57,8 @@ func models() []model {
 		{matches: func(d usb.Device) bool { return power.YKUSHPorts()[d.ID] > 0 }, kind: Relay, driver: "ykush", keys: "port: 1"},
 		{matches: id(power.LCUSHIDID), kind: Relay, driver: "lcus", keys: "relay: 1"},
 
-		{matches: id(0x1915_154b), kind: Radio, driver: "nrf802154", keys: "channel: 15"},
-		{matches: id(0x1915_522a), kind: Radio, driver: "nrfble"},
-		{matches: func(d usb.Device) bool { return d.ID.Vendor() == 0x1915 && d.Product == "PPK2" }, kind: Meter, driver: "ppk2"},
+		{matches: id(0x1915_154b, 0x1915_522a), kind: Radio},
+		{matches: func(d usb.Device) bool { return d.ID.Vendor() == 0x1915 && d.Product == "PPK2" }, kind: Meter},
 
 		{matches: vendor(0x1366), kind: Board, driver: "jlink"},
 		{matches: id(0x0483_3748, 0x0483_374b, 0x0483_374d, 0x0483_374e, 0x0483_374f, 0x0483_3752, 0x0483_3753, 0x0483_3754, 0x0483_3757),
