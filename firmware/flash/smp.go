@@ -92,8 +92,10 @@ func (s SMP) Flash(ctx context.Context, r Request) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, fmt.Errorf("SMP on %s: %w", port.Name(), cmp.Or(context.Cause(ctx), err))
 	}
-	r.starting()
-	return Outcome{Verified: proof}, nil
+	if !r.CanRestart {
+		r.starting()
+	}
+	return Outcome{Verified: proof, Halted: r.CanRestart}, nil
 }
 
 func (s SMP) open(ctx context.Context) (port *console.Port, err error) {
@@ -104,7 +106,7 @@ func (s SMP) open(ctx context.Context) (port *console.Port, err error) {
 	return port, err
 }
 
-// send installs the image, and has the board reset itself.
+// send installs the image, and has the board reset itself unless the caller can.
 func (s SMP) send(r Request, client *smp.Client, header firmware.MCUboot, data []byte) (Proof, error) {
 	size, err := client.Greet()
 	if err != nil {
@@ -144,6 +146,9 @@ func (s SMP) send(r Request, client *smp.Client, header firmware.MCUboot, data [
 	}
 	if err != nil {
 		return Unverified, fmt.Errorf("choose the image: %w", err)
+	}
+	if r.CanRestart { // which is exact, where the board's own reset comes a while after its answer
+		return proof, nil
 	}
 	if err := client.Reset(); err != nil {
 		return Unverified, fmt.Errorf("reset: %w", err)

@@ -58,7 +58,7 @@ func TestSMPToAnApplication(t *testing.T) {
 func TestSMPToSerialRecoveryOverALossyLine(t *testing.T) {
 	t.Parallel()
 	board := &bootloader.SMP{Recovery: true, SlotSize: 4096, Lose: func(n int) bool { return n == 1 || n == 6 }}
-	mustFlash(t, serveSMP(t, board), Request{Firmware: load(t, signedImage)}, Outcome{Verified: Hash})
+	mustFlash(t, serveSMP(t, board), Request{Firmware: load(t, signedImage), CanRestart: true}, Outcome{Verified: Hash, Halted: true})
 	wantSMPImage(t, board, signedImage, false)
 }
 

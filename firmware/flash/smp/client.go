@@ -55,6 +55,7 @@ type Client struct {
 	line     Line
 	replies  *Decoder
 	sequence byte
+	version  byte
 }
 
 // NewClient talks over line, which the caller closes.
@@ -71,7 +72,7 @@ func call[Reply, Request any](c *Client, op byte, command Command, request Reque
 		return reply, err
 	}
 	c.sequence++
-	lines := Encode(Message{op, command.Group, c.sequence, command.ID, body})
+	lines := Encode(Message{op | c.version, command.Group, c.sequence, command.ID, body})
 	for range count {
 		if err = c.line.SetDeadline(time.Now().Add(wait)); err == nil {
 			_, err = c.line.Write(lines)
@@ -94,7 +95,8 @@ func decode[Reply any](body []byte) (reply Reply, err error) {
 		Code Refusal `cbor:"rc"`
 		// Version 2 of the protocol puts a group's own codes here.
 		Err struct {
-			Code int `cbor:"rc"`
+			Group uint16 `cbor:"group"`
+			Code  int    `cbor:"rc"`
 		} `cbor:"err"`
 	}
 	switch err = cmp.Or(cbor.Unmarshal(body, &status), cbor.Unmarshal(body, &reply)); {
@@ -103,7 +105,15 @@ func decode[Reply any](body []byte) (reply Reply, err error) {
 	case status.Code != 0:
 		err = status.Code
 	case status.Err.Code != 0:
-		err = fmt.Errorf("the board answered with its group's error %d", status.Err.Code)
+		words := map[int]string{
+			9: "no slot is free, as when an earlier image is pending or unconfirmed", 12: "its flash cannot be written",
+			13: "its flash cannot be erased", 25: "the image is for another address", 27: "it runs a newer version",
+			28: "an image is pending already", 30: "the image is too large for its slot",
+		}
+		if status.Err.Group != State.Group {
+			words = nil
+		}
+		err = fmt.Errorf("the board answered error %d of group %d (%s)", status.Err.Code, status.Err.Group, cmp.Or(words[status.Err.Code], "an error of its own"))
 	}
 	return reply, err
 }
@@ -118,6 +128,7 @@ func (c *Client) Greet() (int, error) {
 	if _, refused := errors.AsType[Refusal](err); refused {
 		return 0, nil
 	}
+	c.version = version2 // which older bootloaders, that lack this command too, would not answer
 	return reply.Size, err
 }
 

@@ -24,6 +24,8 @@ type Message struct {
 const (
 	Read  = 0
 	Write = 2
+	// version2, added to an operation, asks for each group's own error codes.
+	version2 = 1 << 3
 )
 
 const (
