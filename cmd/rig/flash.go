@@ -20,15 +20,13 @@ func flashCommand() *cobra.Command {
 		Short: "Write an image or a Zephyr build folder to a board, verify it and start it",
 		Args:  usage(2, 2),
 	}
-	address := c.Flags().Uint64("address", 0, "where a raw image goes")
+	var address *uint64
+	addressFlag(c, &address)
 	verbose := c.Flags().BoolP("verbose", "v", false, "show the flasher's output even when it succeeds")
 	var log bytes.Buffer
 	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
 		path, err := filepath.Abs(args[1]) // the controller may be in another folder
-		a := action.Flash{Board: args[0], Firmware: path}
-		if c.Flags().Changed("address") {
-			a.Address = address
-		}
+		a := action.Flash{Board: args[0], Firmware: path, Address: address}
 		request := onBoards(a.Board)
 		request.Log = &log
 		live := isTerminal(os.Stderr) && !*verbose

@@ -56,6 +56,8 @@ type Outcome struct {
 	// Unfenced means that a program both wrote and started the firmware, so
 	// Starting was not called at the exact moment between the two.
 	Unfenced bool
+	// Note is something that the user must be told, or "".
+	Note string
 }
 
 // Proof is how a flasher knows that the board holds the image.

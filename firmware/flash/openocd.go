@@ -31,7 +31,17 @@ const (
 		"presto rlink st-link usb_blaster usbprog vsllink xds110"
 	adaptersOffUSB = "am335xgpio bcm2835gpio buspirate dummy imx_gpio jtag_dpi jtag_vpi linuxgpiod linuxspidev " +
 		"remote_bitbang sysfsgpio vdebug xlnx_pcie_xvc"
+	ignoresSerial = "cannot choose a probe by serial number"
 )
+
+// requireAdapter returns a command that fails unless the adapter is one of names.
+func requireAdapter(names, complaint string) string {
+	return `if {[adapter name] ni {` + names + `}} {error "Error: the [adapter name] adapter ` + complaint + `"}`
+}
+
+func closePorts() []string {
+	return []string{"gdb_port disabled", "telnet_port disabled", "tcl_port disabled"}
+}
 
 func commands(lines ...string) []string {
 	var args []string
@@ -67,14 +77,12 @@ func openOCDStart(j *toolJob, p toolPart) ([]string, error) {
 	for _, dir := range slices.DeleteFunc(search, func(dir string) bool { return !exists(j.path(dir)) }) {
 		args = append(args, "-s", dir)
 	}
-	guard := `if {[adapter name] ni {` + adaptersOffUSB + `}} ` +
-		`{error "Error: this adapter would take whichever probe it finds; give probe or usb_port in the bench file"}`
+	guard := requireAdapter(adaptersOffUSB, "would take whichever probe it finds; give probe or usb_port in the bench file")
 	// Some boards' files call init themselves, so the settings come both before and after them.
-	settings := []string{"gdb_port disabled", "telnet_port disabled", "tcl_port disabled"}
+	settings := closePorts()
 	if serial != "" {
 		settings = append(settings, "adapter serial "+tclWord(serial))
-		guard = `if {[adapter name] ni {` + adaptersWithSerial + `}} ` +
-			`{error "Error: the [adapter name] adapter cannot choose a probe by serial number"}`
+		guard = requireAdapter(adaptersWithSerial, ignoresSerial)
 	}
 	args = append(args, commands(settings...)...)
 	for _, config := range configs {

@@ -16,19 +16,27 @@ func probeRSTool() tool {
 	}
 }
 
+func probeRSProbe(j *toolJob) (string, error) {
+	probe, device, err := j.findProbe(sameSerial)
+	switch {
+	case err != nil:
+		return "", err
+	case device.Serial != "":
+		return device.ID.String() + ":" + device.Serial, nil
+	case strings.Count(probe, ":") < 2: // VID:PID alone is a model, not a unit
+		return "", fmt.Errorf("no USB probe has the serial number %s; check the cable, or give probe as VID:PID:SERIAL", probe)
+	}
+	return probe, nil
+}
+
 func probeRSArgs(j *toolJob, p toolPart, command string) ([]string, error) {
 	chip, err := p.chip("--chip")
 	if err != nil {
 		return nil, err
 	}
-	probe, device, err := j.findProbe(sameSerial)
-	switch {
-	case err != nil:
+	probe, err := probeRSProbe(j)
+	if err != nil {
 		return nil, err
-	case device.Serial != "":
-		probe = device.ID.String() + ":" + device.Serial
-	case strings.Count(probe, ":") < 2: // VID:PID alone is a model, not a unit
-		return nil, fmt.Errorf("no USB probe has the serial number %s; check the cable, or give probe as VID:PID:SERIAL", probe)
 	}
 	args := slices.Concat([]string{j.program, command, "--chip", chip, "--probe", probe},
 		p.args.as("--protocol", "--protocol"), p.args.as("--speed", "--speed"), p.args.words("--tool-opt"))

@@ -86,16 +86,16 @@ func (s SMP) Flash(ctx context.Context, r Request) (Outcome, error) {
 		return Outcome{}, err
 	}
 	stop := context.AfterFunc(ctx, func() { port.Close() })
-	proof, err := s.send(r, smp.NewClient(port), image.MCUboot[0], image.Segments[0].Data)
+	outcome, err := s.send(r, smp.NewClient(port), image.MCUboot[0], image.Segments[0].Data)
 	stop()
 	port.Close()
 	if err != nil {
 		return Outcome{}, fmt.Errorf("SMP on %s: %w", port.Name(), cmp.Or(context.Cause(ctx), err))
 	}
-	if !r.CanRestart {
+	if !outcome.Halted {
 		r.starting()
 	}
-	return Outcome{Verified: proof, Halted: r.CanRestart}, nil
+	return outcome, nil
 }
 
 func (s SMP) open(ctx context.Context) (port *console.Port, err error) {
@@ -107,70 +107,92 @@ func (s SMP) open(ctx context.Context) (port *console.Port, err error) {
 }
 
 // send installs the image, and has the board reset itself unless the caller can.
-func (s SMP) send(r Request, client *smp.Client, header firmware.MCUboot, data []byte) (Proof, error) {
+func (s SMP) send(r Request, client *smp.Client, header firmware.MCUboot, data []byte) (Outcome, error) {
 	size, err := client.Greet()
 	if err != nil {
-		return Unverified, fmt.Errorf("%w; check the baud rate, and that it runs MCUmgr or is in MCUboot's serial recovery", err)
+		return Outcome{}, fmt.Errorf("%w; check the baud rate, and that it runs MCUmgr or is in MCUboot's serial recovery", err)
 	}
-	slot, found, err := s.find(client, header)
+	slots, err := s.slots(client)
 	if err != nil {
-		return Unverified, err
+		return Outcome{}, err
+	}
+	// An image on trial keeps the other slot for going back.
+	if slices.ContainsFunc(slots, func(slot smp.Slot) bool { return slot.Active && !slot.Confirmed }) {
+		if s.Trial {
+			return Outcome{}, errors.New("the running image is on trial, so no slot is free; reset the board, or set reset_first")
+		}
+		r.logf("confirm the running image")
+		if err := client.Choose(smp.Choice{Confirm: true}); err != nil {
+			return Outcome{}, fmt.Errorf("confirm the running image: %w", err)
+		}
 	}
 	// A server refuses to swap in the image that it is running.
-	if found && slot.Slot == 0 && slot.Hash != nil {
+	if i := holder(slots, header); i >= 0 && slots[i].Slot == 0 && slots[i].Hash != nil {
 		r.logf("slot 0 already holds version %s with this hash", header.Version)
 	} else {
 		size = min(max(cmp.Or(s.Buffer, size, usualBuffer), smallestBuffer), largestBuffer)
 		r.logf("upload version %s, %d bytes, to a buffer of %d", header.Version, header.Length, size)
 		if err := client.Upload(s.Image, data[:header.Length], size, func(done int) { r.progress("write", done, header.Length) }); err != nil {
-			return Unverified, fmt.Errorf("upload: %w", err)
+			return Outcome{}, fmt.Errorf("upload: %w", err)
 		}
-		if slot, found, err = s.find(client, header); err != nil {
-			return Unverified, err
-		} else if !found {
-			return Unverified, errors.New("verify: the board does not list the image after the upload; check that it is signed with the bootloader's key")
+		if slots, err = s.slots(client); err != nil {
+			return Outcome{}, err
 		}
 	}
-	proof := Unverified
-	switch {
-	case slot.Slot != 0:
-		// The bootloader checks it only at the next boot, and may yet refuse it.
-		r.logf("slot %d holds the image; the bootloader is asked to swap it in", slot.Slot)
-		err = client.Choose(smp.Choice{Hash: slot.Hash, Confirm: !s.Trial})
-	case slot.Active && !slot.Confirmed && s.Trial:
-		err = errors.New("it is already on trial, so a reset would bring the old image back; reset the board and flash again")
-	case slot.Active && !slot.Confirmed:
-		proof, err = Hash, client.Choose(smp.Choice{Confirm: true})
-	case slot.Hash != nil:
-		proof = Hash
-	}
+	outcome, err := s.choose(r, client, slots, header)
 	if err != nil {
-		return Unverified, fmt.Errorf("choose the image: %w", err)
+		return Outcome{}, err
 	}
-	if r.CanRestart { // which is exact, where the board's own reset comes a while after its answer
-		return proof, nil
+	// The caller's reset is exact, where the board's own comes a while after its answer.
+	if outcome.Halted = r.CanRestart; !outcome.Halted {
+		if err := client.Reset(); err != nil {
+			return Outcome{}, fmt.Errorf("reset: %w", err)
+		}
 	}
-	if err := client.Reset(); err != nil {
-		return Unverified, fmt.Errorf("reset: %w", err)
-	}
-	return proof, nil
+	return outcome, nil
 }
 
-// find looks for the image by its hash, or by its version on a bootloader that lists none.
-func (s SMP) find(client *smp.Client, header firmware.MCUboot) (smp.Slot, bool, error) {
+// choose makes the image the one that boots next.
+func (s SMP) choose(r Request, client *smp.Client, slots []smp.Slot, header firmware.MCUboot) (outcome Outcome, err error) {
+	i := holder(slots, header)
+	if i < 0 {
+		return outcome, errors.New("verify: the board does not list the image after the upload; check that it is signed with the bootloader's key")
+	}
+	slot := slots[i]
+	switch {
+	case slices.ContainsFunc(slots, func(other smp.Slot) bool { return other.Slot != slot.Slot && other.Pending }):
+		return outcome, errors.New("another image is pending, and would replace this one; reset the board and flash again")
+	case slot.Slot == 0 && slot.Hash != nil:
+		return Outcome{Verified: Hash}, nil
+	case slot.Slot == 0:
+		return outcome, nil
+	}
+	// The bootloader checks it only at the next boot, and may yet refuse it.
+	r.logf("slot %d holds the image; the bootloader is asked to swap it in", slot.Slot)
+	err = client.Choose(smp.Choice{Hash: slot.Hash, Confirm: !s.Trial})
+	if errors.Is(err, smp.ErrUntried) {
+		outcome.Note = "the board takes new images only on trial, so its next reset brings the old one back unless the firmware confirms itself"
+		err = client.Choose(smp.Choice{Hash: slot.Hash})
+	}
+	if err != nil {
+		return outcome, fmt.Errorf("choose the image: %w", err)
+	}
+	return outcome, nil
+}
+
+// slots lists the slots of the image that is being replaced.
+func (s SMP) slots(client *smp.Client) ([]smp.Slot, error) {
 	slots, err := client.Slots()
 	if err != nil {
-		return smp.Slot{}, false, fmt.Errorf("list images: %w", err)
+		return nil, fmt.Errorf("list images: %w", err)
 	}
+	return slices.DeleteFunc(slots, func(slot smp.Slot) bool { return slot.Image != s.Image }), nil
+}
+
+// holder finds the image by its hash, or by its version on a bootloader that lists none.
+func holder(slots []smp.Slot, header firmware.MCUboot) int {
 	version := strings.Replace(strings.TrimSuffix(header.Version, "+0"), "+", ".", 1)
-	for _, slot := range slots {
-		if slot.Image == s.Image && (hex.EncodeToString(slot.Hash) == header.Hash || slot.Hash == nil && slot.Version == version) {
-			other := slices.ContainsFunc(slots, func(o smp.Slot) bool { return o.Image == s.Image && o.Slot != slot.Slot && o.Pending })
-			if other {
-				return smp.Slot{}, false, errors.New("another image is pending, and would replace this one; reset the board and flash again")
-			}
-			return slot, true, nil
-		}
-	}
-	return smp.Slot{}, false, nil
+	return slices.IndexFunc(slots, func(slot smp.Slot) bool {
+		return hex.EncodeToString(slot.Hash) == header.Hash || slot.Hash == nil && slot.Version == version
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/creack/pty"
@@ -49,10 +50,21 @@ func TestSMPToAnApplication(t *testing.T) {
 	flasher.Trial = true
 	mustFlash(t, flasher, Request{Firmware: load(t, padded)}, Outcome{})
 	wantSMPImage(t, board, padded, true)
-	mustFail(t, flasher, load(t, padded), "already on trial")
+	mustFail(t, flasher, load(t, padded), "is on trial")
 	flasher.Trial = false
 	mustFlash(t, flasher, Request{Firmware: load(t, padded)}, Outcome{Verified: Hash})
 	wantSMPImage(t, board, padded, false)
+}
+
+func TestSMPSaysWhenItGetsOnlyATrial(t *testing.T) {
+	board := &bootloader.SMP{SlotSize: 4096, TrialOnly: true}
+	flasher := serveSMP(t, board)
+	for _, path := range []string{signedImage, "../testdata/mcuboot-p256-protected-confirmed.bin"} {
+		if outcome, err := flasher.Flash(t.Context(), Request{Firmware: load(t, path)}); err != nil || !strings.Contains(outcome.Note, "on trial") {
+			t.Fatalf("got %+v, %v", outcome, err)
+		}
+		wantSMPImage(t, board, path, true)
+	}
 }
 
 func TestSMPToSerialRecoveryOverALossyLine(t *testing.T) {

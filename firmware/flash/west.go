@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"hilrig/devices/usb"
 )
 
 func westTool() tool {
-	return tool{name: "west", programs: []string{"west"}, target: "--runner", failures: []string{"FATAL ERROR"}, flash: westFlash}
+	return tool{name: "west", programs: []string{"west"}, target: "--runner", failures: append(openOCDTool().failures, "FATAL ERROR", "Failed to add data chunk"), flash: westFlash}
 }
 
 // westRunner says how one of Zephyr's runners is told which probe to use.
@@ -35,6 +33,24 @@ func westRunners() map[string]westRunner {
 	}
 }
 
+// westProbe returns the probe as a runner wants it spelt.
+func westProbe(j *toolJob, runner string) (string, error) {
+	matches := sameSerial
+	switch runner {
+	case "esp32":
+		return esptoolPort(j)
+	case "probe-rs":
+		return probeRSProbe(j)
+	case "pyocd":
+		matches = containsSerial
+	}
+	serial, _, err := j.findProbe(matches)
+	if runner == "openocd" {
+		serial = tclWord(serial)
+	}
+	return serial, err
+}
+
 func westFlash(j *toolJob) ([]step, error) {
 	p := j.main()
 	if p.Files == nil {
@@ -44,21 +60,7 @@ func westFlash(j *toolJob) ([]step, error) {
 	if name == "" {
 		return nil, errors.New("the build has no flash runner; give one as target in the bench file")
 	}
-	var serial string
-	var err error
-	switch name {
-	case "esp32":
-		serial, err = esptoolPort(j)
-	case "pyocd":
-		serial, _, err = j.findProbe(containsSerial)
-	default:
-		var device usb.Device
-		if serial, device, err = j.findProbe(sameSerial); name == "probe-rs" && device.Serial != "" {
-			serial = device.ID.String() + ":" + device.Serial
-		} else if name == "openocd" {
-			serial = tclWord(serial)
-		}
-	}
+	serial, err := westProbe(j, name)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +72,8 @@ func westFlash(j *toolJob) ([]step, error) {
 		return nil, fmt.Errorf("rig cannot tell the %s runner which probe to use; add its option to args, with ${probe} for the serial number", name)
 	}
 	if name == "openocd" {
-		args = append(args, "--cmd-pre-init=gdb_port disabled; telnet_port disabled; tcl_port disabled")
+		settings := append(closePorts(), requireAdapter(adaptersWithSerial+" "+adaptersOffUSB, ignoresSerial))
+		args = append(args, "--cmd-pre-init="+strings.Join(settings, "; "))
 	}
 	if runner.verify != "" {
 		args = append(args, runner.verify)

@@ -37,9 +37,7 @@ func (k *SerialConsole) Identity() string {
 
 func (k *SerialConsole) in(site Site) *console.Serial {
 	serial := k.Serial
-	if serial.Path != "" && !filepath.IsAbs(serial.Path) {
-		serial.Path = filepath.Join(site.Dir, serial.Path)
-	}
+	serial.Path = site.path(serial.Path)
 	return &serial
 }
 

@@ -130,6 +130,10 @@ func (b *board) flash(ctx context.Context, f *firmware.Firmware, log io.Writer, 
 	} else {
 		o.Summary += ", verified by " + string(outcome.Verified)
 	}
+	if outcome.Note != "" {
+		o.Summary += "; " + outcome.Note
+		done.notes = []string{outcome.Note}
+	}
 	return done, b.start(ctx, s, outcome, &done)
 }
 
@@ -144,7 +148,7 @@ func (b *board) start(ctx context.Context, s *console.Stream, outcome flash.Outc
 		var how string
 		done.start, how = findBoot(ctx, s, done.start)
 		s.Restart(done.start)
-		done.notes = []string{"the board has no reset line or power switch, so its output counts from " + how}
+		done.notes = append(done.notes, "the board has no reset line or power switch, so its output counts from "+how)
 	}
 	return err
 }

@@ -41,6 +41,24 @@ func (r Refusal) Error() string {
 	return fmt.Sprintf("the board answered rc=%d (%s)", int(r), cmp.Or(words[r], "an error of its own"))
 }
 
+// GroupError is a group's own error code, in version 2 of the protocol.
+type GroupError struct {
+	Group uint16 `cbor:"group"`
+	Code  int    `cbor:"rc"`
+}
+
+// ErrUntried is a server's refusal to confirm an image that has not run yet.
+var ErrUntried = GroupError{1, 32}
+
+func (e GroupError) Error() string {
+	words := map[GroupError]string{
+		{1, 9}:  "no slot is free, as when the running image is on trial; reset the board, or set reset_first",
+		{1, 12}: "its flash cannot be written", {1, 13}: "its flash cannot be erased", {1, 25}: "the image is for another address",
+		{1, 27}: "it runs a newer version", {1, 28}: "an image is pending already", {1, 30}: "the image is too large for its slot",
+	}
+	return fmt.Sprintf("the board answered error %d of group %d (%s)", e.Code, e.Group, cmp.Or(words[e], "an error of its own"))
+}
+
 // Line is a serial port.
 type Line interface {
 	io.ReadWriter
@@ -92,12 +110,8 @@ func call[Reply, Request any](c *Client, op byte, command Command, request Reque
 
 func decode[Reply any](body []byte) (reply Reply, err error) {
 	var status struct {
-		Code Refusal `cbor:"rc"`
-		// Version 2 of the protocol puts a group's own codes here.
-		Err struct {
-			Group uint16 `cbor:"group"`
-			Code  int    `cbor:"rc"`
-		} `cbor:"err"`
+		Code Refusal    `cbor:"rc"`
+		Err  GroupError `cbor:"err"`
 	}
 	switch err = cmp.Or(cbor.Unmarshal(body, &status), cbor.Unmarshal(body, &reply)); {
 	case err != nil:
@@ -105,15 +119,7 @@ func decode[Reply any](body []byte) (reply Reply, err error) {
 	case status.Code != 0:
 		err = status.Code
 	case status.Err.Code != 0:
-		words := map[int]string{
-			9: "no slot is free, as when an earlier image is pending or unconfirmed", 12: "its flash cannot be written",
-			13: "its flash cannot be erased", 25: "the image is for another address", 27: "it runs a newer version",
-			28: "an image is pending already", 30: "the image is too large for its slot",
-		}
-		if status.Err.Group != State.Group {
-			words = nil
-		}
-		err = fmt.Errorf("the board answered error %d of group %d (%s)", status.Err.Code, status.Err.Group, cmp.Or(words[status.Err.Code], "an error of its own"))
+		err = status.Err
 	}
 	return reply, err
 }
