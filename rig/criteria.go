@@ -27,7 +27,8 @@ type Criteria struct {
 	Exact bool `json:"exact,omitempty"`
 	// Wanted are globs from --case. Each must match a reported case.
 	Wanted []string `json:"wanted,omitempty"`
-	// Quarantine maps a case to why it is skipped, whatever it reports.
+	// Quarantine maps a case to why it is skipped, whatever it reports. A key
+	// that starts with ^ is a pattern.
 	Quarantine map[string]string `json:"quarantine,omitempty"`
 
 	// Patterns must each match a line of output, in order unless Unordered.

@@ -21,12 +21,12 @@ func listCommand() *cobra.Command {
 		Use:   "list PROFILE",
 		Short: "Show what rig run would run, and where",
 		Long:  "Show what rig run would run, and where. It builds nothing and creates nothing.",
-		Args:  exactly("PROFILE"),
+		Args:  chosen.twister.profileArg,
 	}
 	chosen.flags(c)
 	asJSON := jsonFlag(c)
 	c.RunE = func(_ *cobra.Command, args []string) error {
-		p, controller, err := chosen.load(args[0])
+		p, controller, err := chosen.load(profileOf(args))
 		if err != nil {
 			return err
 		} else if *asJSON {

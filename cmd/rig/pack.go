@@ -29,11 +29,12 @@ is missing; the pack is still written, and blocks those scenarios.`,
 		Example: "  rig pack twister-out --out nightly.rigpack",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	out := c.Flags().StringP("out", "o", "twister.rigpack", "the `FILE` to write")
-	sources := sourceFlag(c, new([]string))
+	out := c.Flags().StringP("out", "o", "twister.rigpack", "the `file` to write")
+	var sources []string
+	sourceFlag(c.Flags(), &sources)
 	asJSON := jsonFlag(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
-		built, err := zephyr.OpenTwister(append(args, "twister-out")[0], *sources)
+		built, err := zephyr.OpenTwister(append(args, "twister-out")[0], sources)
 		if err != nil {
 			return err
 		}

@@ -40,16 +40,17 @@ func runCommand() *cobra.Command {
 		Short: "Run a profile's suites and write a run folder",
 		Long: `Run a profile's suites and write a run folder.
 
-PROFILE is a file, or the name of a shipped profile. The exit status is 0 if
-all passed, 1 if something failed, 2 for a mistake in the arguments or a file,
-and 3 if nothing failed but something was blocked or the rig erred.`,
-		Example: "  rig run nightly.yaml --jobs 4\n  rig run nightly.yaml --case 'kernel*' --board dk1 --repeat 20\n  rig run quick --sanitize",
-		Args:    exactly("PROFILE"),
+PROFILE is a file, or the name of a shipped profile; --twister needs none. The
+exit status is 0 if all passed, 1 if something failed, 2 for a mistake in the
+arguments or a file, and 3 if nothing failed but something was blocked or the
+rig erred.`,
+		Example: "  rig run nightly.yaml --jobs 4\n  rig run nightly.yaml --case 'kernel*' --board dk1 --repeat 20\n  rig run quick --sanitize\n  rig run --twister twister-out --hardware-map map.yaml",
+		Args:    chosen.twister.profileArg,
 	}
 	chosen.flags(c)
 	r.outputFlags(c)
 	f := c.Flags()
-	f.IntVarP(&r.Jobs, "jobs", "j", 0, "run `N` jobs at once (default: the profile's jobs, or 1)")
+	f.IntVarP(&r.Jobs, "jobs", "j", 0, "run `N` jobs at once (default: the profile's jobs, or 1; for Twister's builds, one a CPU or board)")
 	f.IntVar(&r.Repeat, "repeat", 1, "run each job `N` times, and keep every attempt")
 	f.Uint64Var(&r.Seed, "seed", 0, "the `seed` of an earlier run (default: a new one)")
 	f.BoolVar(&r.FailFast, "fail-fast", false, "start nothing more after the first result that is not a pass or a skip")
@@ -62,7 +63,7 @@ and 3 if nothing failed but something was blocked or the rig erred.`,
 		case r.Repeat < 1 || r.Repeat > 100_000:
 			return errors.New("--repeat must be from 1 to 100000")
 		}
-		p, controller, err := chosen.load(args[0])
+		p, controller, err := chosen.load(profileOf(args))
 		if err != nil {
 			return err
 		}
@@ -71,7 +72,7 @@ and 3 if nothing failed but something was blocked or the rig erred.`,
 				return err
 			}
 		}
-		r.Command = chosen.command(args[0])
+		r.Command = chosen.command(profileOf(args))
 		return r.runPlan(c.Context(), p, controller)
 	}
 	return c
@@ -121,6 +122,9 @@ func (r *runFlags) execute(ctx context.Context, p *plan.Plan) (results *rig.Repo
 	progress.Close()
 	if err == nil {
 		err = report.Write(folder.Dir, results)
+	}
+	if err == nil {
+		err = writeTwisterReport(folder, p, results)
 	}
 	if err == nil {
 		err = folder.Seal(results)

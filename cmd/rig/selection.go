@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hilrig/rig/bench"
 	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 	"hilrig/rig/plan"
@@ -17,6 +16,7 @@ import (
 type selection struct {
 	bench, rerun                  string
 	set, cases, boards, platforms []string
+	twister                       twisterFlags
 }
 
 func (s *selection) flags(c *cobra.Command) {
@@ -27,11 +27,16 @@ func (s *selection) flags(c *cobra.Command) {
 	f.StringArrayVar(&s.boards, "board", nil, "use only this `board`, and leave out firmware that it cannot run")
 	f.StringArrayVar(&s.platforms, "platform", nil, "only the suites for this `platform`; programs are for host")
 	f.StringVar(&s.rerun, "rerun-failed", "", "only what did not pass in this run `folder`")
+	s.twister.flags(c)
 }
 
 // load returns the plan and the bench as the flags narrow them. It touches no device.
 func (s *selection) load(profile string) (*plan.Plan, *control.Controller, error) {
-	options := plan.Options{Set: map[string]string{}}
+	twister, err := s.twister.options()
+	if err != nil {
+		return nil, nil, err
+	}
+	options := plan.Options{Set: map[string]string{}, Twister: twister}
 	for _, pair := range s.set {
 		name, value, found := strings.Cut(pair, "=")
 		if options.Set[name] = value; !found {
@@ -42,7 +47,7 @@ func (s *selection) load(profile string) (*plan.Plan, *control.Controller, error
 	if err != nil {
 		return nil, nil, err
 	}
-	b, err := bench.Load(s.bench)
+	b, err := s.twister.loadBench(s.bench)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -81,7 +86,11 @@ func (s *selection) narrow(p *plan.Plan, c *control.Controller) error {
 
 // command is what runs the whole profile again, without the values of secrets.
 func (s *selection) command(profile string) []string {
-	command := []string{"rig", "run", profile}
+	command := []string{"rig", "run"}
+	if profile != "" {
+		command = append(command, profile)
+	}
+	command = append(command, s.twister.given()...)
 	if s.bench != "" {
 		command = append(command, "--bench", s.bench)
 	}

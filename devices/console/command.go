@@ -20,25 +20,35 @@ type program struct {
 	stderr  host.Tail
 }
 
+// OpenPTY makes a raw pseudo-terminal. Our end takes deadlines.
+func OpenPTY() (ours, theirs *os.File, err error) {
+	blocking, theirs, err := pty.Open()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer blocking.Close()
+	fd := -1
+	if _, err = term.MakeRaw(int(theirs.Fd())); err == nil {
+		// Only a descriptor that is non-blocking from the start takes deadlines.
+		fd, err = unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	}
+	if err != nil {
+		theirs.Close()
+		return nil, nil, err
+	}
+	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
+	return os.NewFile(uintptr(fd), theirs.Name()), theirs, nil
+}
+
 // OpenCommand starts a program whose standard input and output are the
 // console. They are a raw terminal, so that it does not hold its output back.
 func OpenCommand(args []string, dir string) (Conn, error) {
-	ours, theirs, err := pty.Open()
+	ours, theirs, err := OpenPTY()
 	if err != nil {
 		return nil, err
 	}
-	defer ours.Close()
 	defer theirs.Close()
-	if _, err := term.MakeRaw(int(theirs.Fd())); err != nil {
-		return nil, err
-	}
-	// Only a descriptor that is non-blocking from the start takes deadlines.
-	fd, err := unix.FcntlInt(ours.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
-	p := &program{File: os.NewFile(uintptr(fd), args[0]), name: args[0]}
+	p := &program{File: ours, name: args[0]}
 	p.process, err = host.Start(host.Command{Args: args, Dir: dir, Stdin: theirs, Stdout: theirs, Stderr: &p.stderr})
 	if err != nil {
 		p.File.Close()

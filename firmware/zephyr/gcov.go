@@ -51,3 +51,9 @@ func ReadCoverage(console io.Reader, save func(name string, data []byte) error) 
 	}
 	return errors.New("the firmware printed no coverage dump; build it with twister --enable-coverage")
 }
+
+// DumpsCoverage reports whether a build's firmware prints a coverage dump once main returns.
+func DumpsCoverage(buildDir string) bool {
+	b, err := openBuild(buildDir)
+	return err == nil && readConfig(b.main).get("CONFIG_COVERAGE_DUMP") == "y"
+}

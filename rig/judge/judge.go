@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -31,17 +33,18 @@ const (
 
 // Judge judges one job. Its methods may be called from any goroutine.
 type Judge struct {
-	mu       sync.Mutex
-	criteria rig.Criteria
-	format   format
-	parser   parser    // nil with no format, or with a document
-	document *document // nil unless the format is one
-	book     book
-	firmware *firmware // nil for a host program
-	endings  []ending
-	proof    sighting
-	patterns []*regexp.Regexp
-	record   []*regexp.Regexp
+	mu         sync.Mutex
+	criteria   rig.Criteria
+	format     format
+	parser     parser    // nil with no format, or with a document
+	document   *document // nil unless the format is one
+	book       book
+	firmware   *firmware // nil for a host program
+	endings    []ending
+	proof      sighting
+	patterns   []*regexp.Regexp
+	record     []*regexp.Regexp
+	quarantine []*regexp.Regexp
 
 	stdout, stderr, report stream
 	ended                  bool
@@ -102,6 +105,11 @@ func (j *Judge) compile() (err error) {
 	}
 	j.proof.pattern = optional(j.criteria.Proof)
 	j.patterns, j.record = all(j.criteria.Patterns), all(j.criteria.Record)
+	for _, key := range slices.Sorted(maps.Keys(j.criteria.Quarantine)) {
+		if strings.HasPrefix(key, "^") {
+			j.quarantine = append(j.quarantine, optional(key))
+		}
+	}
 	return err
 }
 

@@ -3,6 +3,7 @@ package judge
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -176,6 +177,9 @@ func (j *Judge) quarantined(job *rig.Job, e *entry) (why string, ok bool) {
 		for _, name := range e.names(job) {
 			if why, ok = j.criteria.Quarantine[name]; ok {
 				break
+			}
+			if at := slices.IndexFunc(j.quarantine, func(p *regexp.Regexp) bool { return p.MatchString(name) }); at >= 0 {
+				return j.criteria.Quarantine[j.quarantine[at].String()], true
 			}
 		}
 	}

@@ -30,7 +30,7 @@ type Plan struct {
 	Timeout rig.Duration `json:"timeout"`
 	// Jobs is how many jobs run at once, unless --jobs says otherwise.
 	Jobs int `json:"jobs"`
-	// Spread adds a job for each board of the bench, unless --jobs is given.
+	// Spread raises Jobs to the number of boards on the bench.
 	Spread    bool     `json:"spread,omitempty"`
 	Params    Vars     `json:"params,omitempty"`
 	Inputs    []string `json:"inputs,omitempty"` // absolute

@@ -7,7 +7,6 @@ import (
 	"io"
 	"time"
 
-	"hilrig/captures"
 	"hilrig/firmware"
 	"hilrig/firmware/flash"
 	"hilrig/firmware/zephyr"
@@ -31,7 +30,7 @@ func (r *runner) runFirmware(ctx context.Context, j *job) *rig.Fault {
 		return faultOf(err, rig.Prepare)
 	}
 	j.Platform, j.Hashes = f.Platform, f.Hashes
-	if j.Criteria.Format == "ztest" {
+	if j.fitScenario(f); j.Criteria.Format == "ztest" {
 		j.Criteria.RunID = f.RunID
 		if len(j.Criteria.Cases) == 0 && f.ELF != "" {
 			j.Criteria.Cases, _ = zephyr.ZtestCases(f.ELF) // an image that has no symbols names none
@@ -95,7 +94,7 @@ func (e *equipment) boot(ctx context.Context, role string, f *firmware.Firmware)
 func (e *equipment) follow(ctx context.Context, console *control.Console) {
 	j, r, began := e.job, e.runner, time.Now()
 	w := r.watch(j)
-	out := w.stream("console.log", j.judge.Stdout())
+	out := w.stream("console.log", j.coverage.tee(j.judge.Stdout()))
 	lines, err := r.trace.Text(j.Target + " console")
 	if err != nil {
 		j.fail(faultOf(err, rig.Capture))
@@ -113,6 +112,7 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 	r.Progress.Stage(j.ID, "running")
 	j.Ending = w.await(ctx, nil, j.suite.Watch)
 	j.Seconds = time.Since(began).Seconds()
+	j.coverage.await(ctx, w)
 	if j.Ending.How == rig.TimedOut {
 		stop(context.DeadlineExceeded)
 	}
@@ -126,7 +126,7 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 }
 
 // copyConsole returns a fault if the console fails before ctx ends.
-func copyConsole(ctx context.Context, console *control.Console, out io.Writer, lines *captures.Text) *rig.Fault {
+func copyConsole(ctx context.Context, console *control.Console, out, lines io.Writer) *rig.Fault {
 	for {
 		chunk, err := console.Next(ctx)
 		if fault, failed := errors.AsType[*rig.Fault](err); failed || err != nil {

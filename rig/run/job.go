@@ -28,16 +28,17 @@ type job struct {
 	env     []string
 	timeout rig.Duration
 
-	judge  *judge.Judge // set once it has output to judge
-	rows   []rig.Result
-	listed []string
+	coverage *coverage
+	judge    *judge.Judge // set once it has output to judge
+	rows     []rig.Result
+	listed   []string
 }
 
 func (r *runner) newJob(s *suite, c *plan.Case, index, attempt int) *job {
 	j := &job{suite: s, test: cmp.Or(c, &plan.Case{}), order: [3]int{s.index, index, attempt}, vars: s.vars, timeout: s.Timeout}
 	j.Job = rig.Job{ID: s.id, Suite: s.Name, Attempt: attempt, Target: string(rig.Host), Kind: rig.Host, Criteria: s.Criteria}
-	j.Criteria.Sanitize = r.Sanitize
-	if s.Firmware != "" {
+	j.Criteria.Sanitize, j.Notes = r.Sanitize, slices.Clone(s.Notes)
+	if s.Firmware != "" || s.Scenario != nil {
 		j.Target, j.Platform, j.Kind = cmp.Or(s.Board, s.Platform), s.Platform, r.kindOf(s)
 	}
 	if c != nil {

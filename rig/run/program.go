@@ -70,6 +70,14 @@ func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants ma
 	}
 	defer lease.Release()
 	p.command.CPUs = cpus
+	if s.isPytest() {
+		more, done, fault := p.leadPytest(ctx, e)
+		if fault != nil {
+			return fault
+		}
+		defer done()
+		args = append(args, more...)
+	}
 	if fault := cmp.Or(p.resolve(args), j.startJudge()); fault != nil {
 		return fault
 	}
@@ -103,7 +111,10 @@ func (p *program) resolve(args []string) *rig.Fault {
 	if err != nil {
 		return rig.Faultf(rig.Launch, "start %s: %v", args[0], err)
 	}
-	j.Hashes = map[string]string{path: sum}
+	if j.Hashes == nil {
+		j.Hashes = map[string]string{}
+	}
+	j.Hashes[path] = sum
 	if filepath.Base(p.command.Args[0]) != p.command.Args[0] {
 		p.command.Args[0] = path // it is relative to the profile, wherever it runs
 	}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"hilrig/captures"
+	"hilrig/firmware/zephyr"
 	"hilrig/rig"
 	"hilrig/rig/control"
 	"hilrig/rig/evidence"
@@ -77,18 +78,22 @@ type runner struct {
 	failing atomic.Bool // a row is bad, which matters to --fail-fast
 	cut     atomic.Bool // something selected did not run to its end
 
-	mu       sync.Mutex
-	run      rig.Run
-	builds   map[*plan.Build]*build
-	finished []*job
-	err      error
+	mu            sync.Mutex
+	run           rig.Run
+	builds        map[*plan.Build]*build
+	twisterBuilds map[*zephyr.Origin]*twisterBuild
+	finished      []*job
+	err           error
 }
 
 // Execute runs a plan into a folder, which the caller seals afterwards. When
 // ctx ends it stops what is running, cleans up and returns the rows so far. An
 // error means that evidence could not be stored.
 func Execute(ctx context.Context, p *plan.Plan, folder *evidence.Folder, options Options) (*rig.Report, error) {
-	r := &runner{Options: options, plan: p, folder: folder, builds: map[*plan.Build]*build{}}
+	r := &runner{Options: options, plan: p, folder: folder, builds: map[*plan.Build]*build{}, twisterBuilds: map[*zephyr.Origin]*twisterBuild{}}
+	if p.Spread {
+		r.Jobs = cmp.Or(r.Jobs, max(p.Jobs, len(r.Control.Bench().Boards)))
+	}
 	r.Jobs, r.Repeat, r.Seed = cmp.Or(r.Jobs, p.Jobs), max(r.Repeat, 1), cmp.Or(r.Seed, uint64(mathrand.Uint32())+1)
 	if r.Progress == nil {
 		r.Progress = silent{}
@@ -165,8 +170,15 @@ func (r *runner) end(ctx context.Context, before map[string]string) {
 	if err := r.trace.Merge(r.folder.Path(evidence.TraceFile)); err != nil {
 		faults = append(faults, faultOf(err, rig.Capture))
 	}
+	var dirs []string
 	for _, b := range r.builds {
-		if fault := r.removeWork(b.dir); fault != nil {
+		dirs = append(dirs, b.dir)
+	}
+	for _, b := range r.twisterBuilds {
+		dirs = append(dirs, b.dir)
+	}
+	for _, dir := range dirs {
+		if fault := r.removeWork(dir); fault != nil {
 			faults = append(faults, fault)
 		}
 	}

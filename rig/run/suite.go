@@ -25,7 +25,7 @@ type suite struct {
 
 // prepare does what a suite needs once, and returns a task for each of its jobs.
 func (r *runner) prepare(ctx context.Context, s *suite) (tasks []task) {
-	fault := cmp.Or(s.Fault, r.halted(ctx))
+	fault := r.prepareScenario(ctx, s, cmp.Or(s.Fault, r.halted(ctx)))
 	for _, step := range []func(context.Context, *suite) *rig.Fault{r.require, r.build} {
 		if fault == nil {
 			fault = step(ctx, s)
@@ -95,10 +95,12 @@ func (r *runner) attempt(ctx context.Context, j *job) {
 	}
 	r.record(&rig.Event{Type: rig.JobStarted, JobID: j.ID})
 	r.Progress.Stage(j.ID, "starting")
+	j.coverage = r.cover(j)
 	if j.suite.Firmware != "" {
 		j.fail(r.runFirmware(ctx, j))
 	} else {
 		j.fail(r.runProgram(ctx, j, slices.Concat(j.suite.Run, j.test.Args), Wants(j.suite.Suite)))
 	}
+	j.coverage.save()
 	r.finish(j)
 }
