@@ -108,35 +108,30 @@ func (t *Tap) blocks(ctx context.Context, each func(block) error) (lost uint64, 
 }
 
 func (t *Tap) readUntil(ctx context.Context, each func(block) error) error {
-	// The runtime's poller refuses a socket with an error pending, as this one
-	// has when its link goes down. So wait in poll, with an event to end it.
-	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	ready, err := t.watch()
 	if err != nil {
-		return fmt.Errorf("make an event: %w", err)
+		return err
 	}
-	wake := os.NewFile(uintptr(event), "wake")
-	defer wake.Close()
-	defer context.AfterFunc(ctx, func() { _, _ = wake.Write([]byte{0: 1, 7: 0}) })()
-
-	watched := []unix.PollFd{{Fd: int32(t.socket), Events: unix.POLLIN}, {Fd: int32(event), Events: unix.POLLIN}}
+	defer ready.Close()
+	defer context.AfterFunc(ctx, func() { _ = ready.Close() })()
 	for up := true; ctx.Err() == nil; {
 		if took, err := t.take(each); err != nil {
 			return err
 		} else if took {
 			continue
 		}
-		limit := -time.Millisecond
+		var deadline time.Time
 		if !up {
-			limit = followEvery
+			deadline = time.Now().Add(followEvery)
 		}
-		wentDown, err := t.wait(watched, limit)
+		wentDown, err := t.wait(ready, deadline)
 		if err == nil && (wentDown || !up) {
 			var missed bool
 			if up, missed, err = t.follow(); missed {
 				t.ring.dropped++
 			}
 		}
-		if err != nil {
+		if err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
@@ -148,29 +143,55 @@ func (t *Tap) drain(each func(block) error) error {
 	if err := errors.Join(attach(t.socket, []bpf.Instruction{bpf.RetConstant{}}), t.ring.count(t.socket)); err != nil {
 		return err
 	}
-	watched := []unix.PollFd{{Fd: int32(t.socket), Events: unix.POLLIN}}
-	for idle := time.Duration(0); t.ring.read < t.ring.queued; {
-		took, err := t.take(each)
-		if err == nil && !took {
-			if idle += followEvery; idle > drainLimit {
-				t.ring.dropped += t.ring.queued - t.ring.read
-				return nil
-			}
-			_, err = t.wait(watched, followEvery)
-		}
-		if err != nil {
-			return err
-		}
+	ready, err := t.watch()
+	if err != nil {
+		return err
 	}
-	return nil
+	defer ready.Close()
+	for deadline := time.Now().Add(drainLimit); t.ring.read < t.ring.queued && err == nil; {
+		var took bool
+		if took, err = t.take(each); took || err != nil {
+			continue
+		}
+		if time.Now().After(deadline) {
+			t.ring.dropped += t.ring.queued - t.ring.read
+			break
+		}
+		_, err = t.wait(ready, deadline)
+	}
+	return err
 }
 
-// wait returns when something is ready or the limit has passed.
-func (t *Tap) wait(watched []unix.PollFd, limit time.Duration) (wentDown bool, err error) {
-	if _, err := unix.Poll(watched, int(limit.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
+// watch returns a file that is readable when the socket has a block or an error.
+// The runtime's poller will not wait on the socket itself once it has had an
+// error, as it does when its link goes down, and a thread that blocks in poll
+// costs the scheduler more than the frames do.
+func (t *Tap) watch() (*os.File, error) {
+	poller, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("watch the socket: %w", err)
+	}
+	err = errors.Join(unix.SetNonblock(poller, true), unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, t.socket, &unix.EpollEvent{Events: unix.EPOLLIN}))
+	if err != nil {
+		return nil, fmt.Errorf("watch the socket: %w", errors.Join(err, unix.Close(poller)))
+	}
+	return os.NewFile(uintptr(poller), "capture"), nil
+}
+
+// wait returns when the socket is ready or the deadline has passed.
+func (t *Tap) wait(ready *os.File, deadline time.Time) (wentDown bool, err error) {
+	var events [1]unix.EpollEvent
+	conn, err := ready.SyscallConn()
+	if err = errors.Join(err, ready.SetReadDeadline(deadline)); err == nil {
+		err = conn.Read(func(poller uintptr) bool {
+			n, _ := unix.EpollWait(int(poller), events[:], 0) // after an error the caller looks again
+			return n != 0
+		})
+	}
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		return false, fmt.Errorf("wait for frames: %w", err)
 	}
-	if watched[0].Revents&unix.POLLERR == 0 {
+	if events[0].Events&unix.EPOLLERR == 0 {
 		return false, nil
 	}
 	_, err = unix.GetsockoptInt(t.socket, unix.SOL_SOCKET, unix.SO_ERROR) // reading clears it

@@ -22,7 +22,7 @@ import (
 // Sizes of the kernel's buffer for one tap.
 const (
 	SmallRing = 4 << 20
-	LargeRing = 32 << 20
+	LargeRing = 16 << 20
 	MinRing   = 1 << 20
 	MaxRing   = 1 << 30
 )

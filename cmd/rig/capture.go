@@ -65,7 +65,7 @@ func captureCommand() *cobra.Command {
 		o.out.MaxSize, err = parseSize(text)
 		return err
 	})
-	flags.Func("buffer", "`SIZE` of the kernel's buffer for each interface (default 32M)", func(text string) error {
+	flags.Func("buffer", "`SIZE` of the kernel's buffer for each interface (default 16M)", func(text string) error {
 		size, err := parseSize(text)
 		if o.tap.Ring = int(size); err == nil && (size < captures.MinRing || size > captures.MaxRing) {
 			return errors.New("give 1M to 1G")
