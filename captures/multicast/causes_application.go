@@ -82,7 +82,7 @@ func (v *view) takenByApplication(passed, damaged int) int {
 		return max(passed-damaged, 0)
 	case !app.Known:
 		return uncounted
-	case app.Elsewhere || len(v.takers()) == 0 || v.ignoredBySocket() || v.Receiver.Join != nil && v.lacksMembership():
+	case app.Elsewhere || len(v.takers()) == 0 || v.ignoredBySocket() || v.sourceRefused() || v.Receiver.Join != nil && v.lacksMembership():
 		return 0
 	}
 	return max(passed-max(v.fullest().Drops, damaged), 0)

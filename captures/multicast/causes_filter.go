@@ -37,7 +37,8 @@ func describeRules(rules []firewall.Verdict) (lines []string) {
 }
 
 // allow writes the commands that let one kind of packet past the rules.
-func (v *view) allow(h *Host, what drops.What, rules []firewall.Verdict) string {
+// hook is the way that the packet takes, for when no nftables rule is to blame.
+func (v *view) allow(h *Host, what drops.What, rules []firewall.Verdict, hook firewall.Hook) string {
 	group, port := v.Flow.Group.Addr(), v.Flow.Group.Port()
 	nft := fmt.Sprintf("%s daddr %s udp dport %d", v.Flow.family("ip", "ip6"), group, port)
 	iptables := fmt.Sprintf("-d %s -p udp --dport %d", group, port)
@@ -54,10 +55,17 @@ func (v *view) allow(h *Host, what drops.What, rules []firewall.Verdict) string 
 			commands = append(commands, command)
 		}
 	}
-	if len(commands) == 0 {
-		return h.command("%stables-legacy-save -c", v.Flow.family("ip", "ip6")) + " # No nftables rule matches, so look for the rule here, or in ebtables."
+	if len(commands) > 0 {
+		return strings.Join(commands, " && ")
 	}
-	return strings.Join(commands, " && ")
+	first := cmp.Or(when(hook == firewall.Output, "OUTPUT"), "PREROUTING")
+	for _, table := range h.LegacyTables {
+		last := strings.ToUpper(string(hook))
+		for _, chain := range slices.Compact(map[string][]string{"raw": {first}, "mangle": {first, last}, "filter": {last}}[table]) {
+			commands = append(commands, h.command("%stables-legacy -t %s -I %s "+iptables+" -j ACCEPT", v.Flow.family("ip", "ip6"), table, chain))
+		}
+	}
+	return cmp.Or(strings.Join(commands, " && "), "# No nftables or iptables rule explains it. Look at ebtables-legacy, and at BPF programs on netfilter hooks.")
 }
 
 // firewall blames a host's rules for drops on the given links. refused says that
@@ -69,18 +77,16 @@ func (v *view) firewall(h *Host, side Side, refused bool, links ...netstate.Link
 	if !proven && (h.Traced || len(rules) == 0) {
 		return nil
 	}
-	fix := v.allow(h, drops.Datagram, rules)
+	fix := v.allow(h, drops.Datagram, rules, map[Side]firewall.Hook{AtSender: firewall.Output, AtSwitch: firewall.Forward, AtReceiver: firewall.Input}[side])
 	if len(rules) == 1 && rules[0].ReversePath && side == AtReceiver {
 		fix = h.routeBack(v.source().Addr())
 	}
-	return found(fmt.Sprintf("The %s's firewall drops them.", side), fix, append(describeRules(rules), h.describeDrops(events))...)
+	return found(fmt.Sprintf("The %s's firewall drops them.", side), fix, append(describeRules(rules), h.describeDrops(events),
+		when(len(rules) == 0 && len(h.LegacyTables) > 0, "no nftables rule matches, and iptables-legacy has the tables %s", listed(h.LegacyTables)))...)
 }
 
 func senderFirewall(v *view) *finding {
 	s := v.Sender
-	if s == nil {
-		return nil
-	}
 	f := v.firewall(&s.Host, AtSender, s.Sent.Error == "EPERM", s.Link)
 	if f != nil && v.sendError() != "" {
 		f.evidence = append(f.evidence, v.sendError())
@@ -120,6 +126,9 @@ func (v *view) trafficControl(h *Host, link netstate.Link, way string) *finding 
 			match, name = reason("TC_"+strings.ToUpper(way)), fmt.Sprintf("A tc %s filter on %s", way, link.Name)
 			fix = h.command("tc filter del dev %s "+way, link.Name) + " # This removes them all; tc filter show lists them first."
 		}
+		if taken := q.Redirected[way]; taken > 0 && taken >= v.lost {
+			return found(name+" sends them elsewhere.", fix, fmt.Sprintf("its mirred action redirected %s", count(taken, "packet")))
+		}
 		events := v.dropped(h, drops.Datagram, on(match, link))
 		if v.explains(sum(events)) || v.counts(h, q.Drops) || q.Held > 0 && q.Drops+q.Held >= v.lost {
 			return found(name+" drops or holds them.", fix, h.describeDrops(events),
@@ -134,9 +143,6 @@ func (v *view) trafficControl(h *Host, link netstate.Link, way string) *finding 
 }
 
 func senderTrafficControl(v *view) *finding {
-	if v.Sender == nil {
-		return nil
-	}
 	return v.trafficControl(&v.Sender.Host, v.Sender.Link, "egress")
 }
 

@@ -37,12 +37,7 @@ func noCarrier(h *Host) *finding {
 		h.Link.Name+" is up, but does not have the LOWER_UP flag")
 }
 
-func senderWithoutCarrier(v *view) *finding {
-	if v.Sender == nil {
-		return noCarrier(&v.Receiver.Host)
-	}
-	return noCarrier(&v.Sender.Host)
-}
+func senderWithoutCarrier(v *view) *finding { return noCarrier(&v.Sender.Host) }
 
 func receiverWithoutCarrier(v *view) *finding { return noCarrier(&v.Receiver.Host) }
 
@@ -118,9 +113,6 @@ func joinRefused(v *view) *finding {
 
 func addressNotReady(v *view) *finding {
 	s := v.Sender
-	if s == nil {
-		return nil
-	}
 	// IPv4 sends from 0.0.0.0 when it has no address, and receivers discard that.
 	if s.Sent.Error != "EADDRNOTAVAIL" && (!s.Sent.Source.Addr().IsUnspecified() || !v.breaks(arrived, passed) || v.at[arrived] <= 0) {
 		return nil
@@ -135,7 +127,7 @@ func addressNotReady(v *view) *finding {
 }
 
 func ttlZero(v *view) *finding {
-	if s := v.Sender; s == nil || s.Burst.TTL != 0 || !s.Member || s.Burst.NoLoop {
+	if s := v.Sender; s.Burst.TTL != 0 || !s.Member || s.Burst.NoLoop {
 		return nil
 	}
 	return found("With a TTL of 0 and a member on the sending host, the kernel keeps the datagrams at home.", "# Send with a TTL of 1 or more (--ttl 1).",
@@ -144,7 +136,7 @@ func ttlZero(v *view) *finding {
 
 func ttlTooLow(v *view) *finding {
 	s, r := v.Sender, v.Receiver
-	if s == nil || r == nil || s.Burst.TTL > 1 || !v.total() || v.sameBridge() || !r.RouteBack.Gateway.IsValid() || r.RouteBack.Link != r.Link.Index || shareSubnet(s.Link, r.Link) {
+	if r == nil || s.Burst.TTL > 1 || !v.total() || v.sameBridge() || !r.RouteBack.Gateway.IsValid() || r.RouteBack.Link != r.Link.Index || shareSubnet(s.Link, r.Link) {
 		return nil
 	}
 	return found(fmt.Sprintf("A router lies between the hosts, and a TTL of %d does not pass one.", s.Burst.TTL),
@@ -207,7 +199,7 @@ func (v *view) wrongInterface(h, far *Host, ports map[int]int, farPort netstate.
 }
 
 func senderOnWrongInterface(v *view) *finding {
-	if v.Sender == nil || v.Receiver == nil {
+	if v.Receiver == nil {
 		return nil
 	}
 	w := cmp.Or(v.Switch, &SwitchEvidence{})
@@ -235,8 +227,9 @@ func (v *view) otherArrival() netstate.Link {
 	return netstate.Link{}
 }
 
-// arrivesTagged also covers a sender that the receiver's addresses show to be meant for this interface.
-func arrivesTagged(v *view) *finding {
+// arrivesOffSegment finds the flow on a VLAN that the receiver lacks, or on a NIC
+// that the addresses show it was not meant for.
+func arrivesOffSegment(v *view) *finding {
 	r := v.Receiver
 	if r == nil || r.Tap == nil || v.at[arrived] != 0 {
 		return nil
@@ -276,6 +269,10 @@ func joinedElsewhere(v *view) *finding {
 	if !v.lacksMembership() || len(r.After) == 0 {
 		return nil
 	}
+	if m, ok := membershipOn(r.After, v.otherArrival().Index); ok {
+		name := r.Links.At(m.Link).Name
+		return found(fmt.Sprintf("The group is joined on %s and arrives there, not on %s.", name, r.Link.Name), "# Listen with --on "+Endpoint{r.NetNS, name}.String()+".", v.sightings()...)
+	}
 	var names []string
 	for _, m := range r.After {
 		if names = append(names, r.Links.At(m.Link).Name); m.Link == r.Link.Index {
@@ -313,7 +310,10 @@ func reversePath(v *view) *finding {
 		return nil
 	}
 	way, fix := "there is no route to "+source.String(), r.routeBack(source)
-	if r.RouteBack.Link != 0 {
+	if len(events) > 0 && events[0].Source.Addr() != source { // one of several senders
+		source = events[0].Source.Addr()
+		way, fix = "the source "+source.String()+" fails it", r.routeBack(source)
+	} else if r.RouteBack.Link != 0 {
 		way, fix = fmt.Sprintf("the route to %s goes out of %s", source, r.Links.At(r.RouteBack.Link).Name), r.sysctl("ipv4", r.Link.Name, "rp_filter", 2)
 	}
 	if !r.hasIPv4() { // even the loose filter then wants the route on this interface

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"hilrig/captures/multicast/drops"
+	"hilrig/captures/multicast/firewall"
 	"hilrig/captures/multicast/netstate"
 )
 
@@ -37,11 +38,11 @@ func notJoined(v *view) *finding {
 		return nil
 	}
 	_, after := membershipOn(r.After, r.Link.Index)
-	listed := fmt.Sprintf("/proc/net/%s does not list %s under %s", v.Flow.family("igmp", "igmp6"), group, r.Link.Name)
+	absent := fmt.Sprintf("/proc/net/%s does not list %s under %s", v.Flow.family("igmp", "igmp6"), group, r.Link.Name)
 	if before != after {
-		return found(fmt.Sprintf("The group was joined on %s for only part of the time.", r.Link.Name), fix, listed+when(before, " at the end")+when(after, " at the start"))
+		return found(fmt.Sprintf("The group was joined on %s for only part of the time.", r.Link.Name), fix, absent+when(before, " at the end")+when(after, " at the start"))
 	}
-	return found(fmt.Sprintf("No application has joined %s on %s.", group, r.Link.Name), fix, listed)
+	return found(fmt.Sprintf("No application has joined %s on %s.", group, r.Link.Name), fix, absent)
 }
 
 // excludedSource says how the receiver's source filter shuts out the flow's sender.
@@ -59,9 +60,15 @@ func (v *view) excludedSource() string {
 	case slices.Contains(m.Exclude, source):
 		return fmt.Sprintf("the join blocks the source %s", source)
 	case len(m.Include) > 0 && !slices.Contains(m.Include, source):
-		return fmt.Sprintf("the join asks only for %v, and the sender is %s", m.Include, source)
+		return fmt.Sprintf("the join asks only for %s, and the sender is %s", listed(m.Include), source)
 	}
 	return ""
+}
+
+// sourceRefused reports whether IPv6 applied the source filter to the flow, which
+// it does only after the point at which rig counts.
+func (v *view) sourceRefused() bool {
+	return !v.Flow.ipv4() && v.excludedSource() != "" && v.Receiver.Counters["Ip6InDiscards"] >= v.at[passed]
 }
 
 func wrongSource(v *view) *finding {
@@ -70,7 +77,7 @@ func wrongSource(v *view) *finding {
 		return fmt.Sprintf("# Join for the source %s, or for any source.", source)
 	}
 	// Another socket's wider join lets the flow in as far as UDP.
-	if why := v.excludedSource(); why != "" && v.total() && (v.at[passed] <= 0 || v.Sender != nil || v.ignoredBySocket()) {
+	if why := v.excludedSource(); why != "" && v.total() && (v.at[passed] <= 0 || v.Sender != nil || v.ignoredBySocket() || v.sourceRefused()) {
 		return found("The join is for another source.", fix(v.source().Addr()), why)
 	}
 	if v.Sender != nil || v.at[arrived] != 0 {
@@ -78,7 +85,8 @@ func wrongSource(v *view) *finding {
 	}
 	for _, s := range r.Tap.Strays {
 		if s.Port == v.Flow.Group.Port() && s.VLAN == 0 {
-			return found(fmt.Sprintf("The group comes from %s, not from %s.", s.Source, v.Flow.Source), fix(s.Source), v.sightings()...)
+			return found(fmt.Sprintf("The group comes from %s, not from %s.", s.Source, listed(v.Flow.sources())), fix(s.Source),
+				append(v.sightings(), when(len(v.Flow.Wanted) > 0, "the host's join asks only for %s", listed(v.Flow.Wanted)))...)
 		}
 	}
 	return nil
@@ -116,21 +124,24 @@ func (v *view) mayBeUnregistered() bool {
 
 func (v *view) describeMDB() string {
 	if !v.unregistered() {
-		return ""
+		return "the switch could not be asked; this matters only if it snoops"
 	}
 	return fmt.Sprintf("%s snoops, and its mdb has no entry for %s on %s", v.bridge().Name, v.Flow.Group.Addr(), v.Switch.Out.Name)
 }
 
 // blockedControl says what in the receiver stops reports or queries, and how to let them by.
-func (v *view) blockedControl(what drops.What, way string) (evidence []string, fix string) {
-	r := v.Receiver
+func (v *view) blockedControl(what drops.What) (evidence []string, fix string) {
+	r, way, hook := v.Receiver, "ingress", firewall.Input
+	if what == drops.Report {
+		way, hook = "egress", firewall.Output
+	}
 	events := v.dropped(&r.Host, what, on(reason("NETFILTER_DROP", "TC_", "QDISC_"), r.Link))
 	rules := v.culprits(&r.Host, what, len(events) > 0)
 	switch {
 	case len(events) > 0 && events[0].Reason != "NETFILTER_DROP":
 		return []string{r.describeDrops(events)}, r.command("tc filter del dev %s "+way, r.Link.Name) + " # This removes them all; tc filter show lists them first."
 	case len(events) > 0 || len(rules) > 0 && !r.Traced:
-		return append(describeRules(rules), r.describeDrops(events)), v.allow(&r.Host, what, rules)
+		return append(describeRules(rules), r.describeDrops(events)), v.allow(&r.Host, what, rules, hook)
 	}
 	return nil, fmt.Sprintf("# Look for what stops %s on %s: a firewall, a tc filter or the NIC's MAC filter.", v.Flow.family("IGMP", "MLD"), r.Link.Name)
 }
@@ -140,7 +151,7 @@ func reportsBlocked(v *view) *finding {
 		return nil
 	}
 	r := v.Receiver
-	evidence, fix := v.blockedControl(drops.Report, "egress")
+	evidence, fix := v.blockedControl(drops.Report)
 	neverLeft := r.owesReport(v.Flow) && len(r.Tap.Reports) == 0 && r.End.Sub(r.Join.At) > reportLimit/2
 	if !neverLeft && (len(evidence) == 0 || len(r.unanswered()) == 0 && (len(r.Tap.Reports) > 0 || !r.Traced)) {
 		return nil
@@ -159,7 +170,7 @@ func queriesUnanswered(v *view) *finding {
 	if !v.mayBeUnregistered() || len(v.Receiver.unanswered()) == 0 {
 		return nil
 	}
-	evidence, fix := v.blockedControl(drops.Query, "ingress")
+	evidence, fix := v.blockedControl(drops.Query)
 	return found("The receiver does not answer the querier, so the switch has let its membership expire.", fix,
 		append(evidence, v.describeUnanswered(), v.describeMDB())...)
 }
@@ -237,7 +248,7 @@ func reportsIgnored(v *view) *finding {
 	rules := v.culprits(&w.Host, drops.Report, v.reportsDroppedInSwitch() != "")
 	fix := w.command("bridge mdb add dev %s port %s grp %s permanent", v.bridge().Name, w.Out.Name, v.Flow.Group.Addr()) + " # Or find what drops the reports."
 	if len(rules) > 0 {
-		fix = v.allow(&w.Host, drops.Report, rules)
+		fix = v.allow(&w.Host, drops.Report, rules, firewall.Forward)
 	}
 	return found("The receiver's reports leave it, but the switch does not take them.", fix,
 		append(describeRules(rules), v.describeReports(), v.describeMDB(), v.reportsDroppedInSwitch())...)

@@ -1,6 +1,7 @@
 package multicast
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -65,7 +66,7 @@ var causes = []struct {
 	{"reports_blocked", AtSwitch, switchIn, switchOut, reportsIgnored},
 	{"membership_expired", AtSwitch, switchIn, switchOut, membershipExpired},
 	{"membership_expired", AtSwitch, switchIn, switchOut, streamExpired},
-	{"wrong_segment", AtSwitch, left, arrived, arrivesTagged},
+	{"wrong_segment", AtSwitch, left, arrived, arrivesOffSegment},
 	{"wrong_interface", AtReceiver, left, arrived, arrivesElsewhere},
 	{"mac_filter", AtReceiver, switchOut, arrived, macFilter},
 	{"traffic_control", AtSwitch, left, switchIn, switchXDP},
@@ -123,10 +124,12 @@ type Result struct {
 	Fix  string `json:"fix"`
 	Path []Hop  `json:"path"`
 
-	Lost       int `json:"lost"`
-	Duplicates int `json:"duplicates"`
-	Reordered  int `json:"reordered"`
-	// JitterMS needs numbered datagrams. JoinLatencyMS runs from rig's join to
+	// Numbering is the kind of sequence number that the figures rest on, if any.
+	Numbering  string `json:"numbering,omitempty"`
+	Lost       int    `json:"lost"`
+	Duplicates int    `json:"duplicates"`
+	Reordered  int    `json:"reordered"`
+	// JitterMS needs send times. JoinLatencyMS runs from rig's join to
 	// the first datagram of a foreign stream, or else to the report on the wire.
 	JitterMS      *float64 `json:"jitter_ms,omitempty"`
 	JoinLatencyMS *float64 `json:"join_latency_ms,omitempty"`
@@ -169,7 +172,7 @@ func Diagnose(e Evidence) Result {
 // name sets the cause and the side, and returns nil on delivery.
 func (v *view) name(r *Result) *finding {
 	for _, c := range causes {
-		watched := map[Side]bool{AtSender: v.Sender != nil || v.looped, AtSwitch: true, AtReceiver: v.Receiver != nil}
+		watched := map[Side]bool{AtSender: v.Sender != nil || v.looped && c.from >= arrived, AtSwitch: true, AtReceiver: v.Receiver != nil}
 		if !watched[c.where] || !v.breaks(c.from, c.to) {
 			continue
 		}
@@ -223,7 +226,10 @@ func (v *view) measure(r *Result) {
 	}
 	ms := func(d time.Duration) *float64 { return new(float64(max(d, 0).Microseconds()) / 1000) }
 	if n := seen.Numbered; n != nil {
-		r.Duplicates, r.Reordered, r.JitterMS = n.Duplicates, n.Reordered, ms(n.Jitter)
+		r.Duplicates, r.Reordered, r.Numbering = n.Duplicates, n.Reordered, cmp.Or(n.Format, "probe")
+		if n.Jitter > 0 {
+			r.JitterMS = ms(n.Jitter)
+		}
 		if rx.Socket == nil && rx.Tap.Missed == 0 {
 			r.Lost += n.Missing
 		}

@@ -52,7 +52,7 @@ func Echo(ctx context.Context, from Endpoint, group netip.AddrPort, burst Burst,
 		e     Echoes
 		total time.Duration
 	)
-	back, all := tally{once: true}, make(chan struct{})
+	back, all := tally{own: true}, make(chan struct{})
 	each := func(a arrival) {
 		mu.Lock()
 		defer mu.Unlock()

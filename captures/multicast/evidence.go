@@ -49,6 +49,8 @@ type Host struct {
 	Drops  []drops.Drop `json:"drops,omitempty"`
 	// Rules lists what in the firewall would drop each kind of packet.
 	Rules map[drops.What][]firewall.Verdict `json:"rules,omitempty"`
+	// LegacyTables are those of iptables-legacy, whose rules are not read.
+	LegacyTables []string `json:"legacy_tables,omitempty"`
 	// Gaps names the evidence that could not be had, and why.
 	Gaps []string `json:"gaps,omitempty"`
 }
@@ -177,21 +179,23 @@ type Seen struct {
 	First      time.Time     `json:"first,omitzero"`
 	Last       time.Time     `json:"last,omitzero"`
 	LongestGap time.Duration `json:"longest_gap,omitempty"`
+	// Probes says that the latest was of a burst, which is meant to end.
+	Probes bool `json:"probes,omitempty"`
 	// Numbered is set when the datagrams carry sequence numbers.
 	Numbered *Numbered `json:"numbered,omitempty"`
 }
 
 // Numbered is what sequence numbers and send times tell.
 type Numbered struct {
-	// Lowest is the lowest number seen, and Missing counts the holes above it.
-	Lowest     int `json:"lowest"`
-	Missing    int `json:"missing"`
-	Duplicates int `json:"duplicates"`
-	Reordered  int `json:"reordered"`
+	// Lowest is the lowest number that came of rig's own burst.
+	Lowest int `json:"lowest"`
+	// Format, such as rtp, and Missing are for a foreign stream.
+	Format     string `json:"format,omitempty"`
+	Missing    int    `json:"missing"`
+	Duplicates int    `json:"duplicates"`
+	Reordered  int    `json:"reordered"`
 	// Jitter is the mean change in transit time from one datagram to the next.
 	Jitter time.Duration `json:"jitter"`
-	// Finished says that the last number of the latest burst was seen.
-	Finished bool `json:"finished,omitempty"`
 }
 
 // Stray counts datagrams to the group from another source, to another port or

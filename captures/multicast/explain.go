@@ -72,6 +72,8 @@ func (v *view) place(p point) string {
 
 func (v *view) describeBreak() string {
 	switch {
+	case v.lost > 0 && v.Sender == nil && v.to == arrived:
+		return fmt.Sprintf("the %s numbering shows %d missing before %s", v.Receiver.Tap.In.Numbered.Format, v.lost, v.place(arrived))
 	case v.lost > 0:
 		return fmt.Sprintf("%s vanished between %s and %s", count(v.lost, "datagram"), v.place(v.from), v.place(v.to))
 	case v.Receiver == nil:
@@ -120,18 +122,13 @@ func (v *view) unknown() *finding {
 		// A bridge's own stack discards its copy of a flooded datagram.
 		events := v.dropped(h, drops.Datagram, func(d drops.Drop) bool { return sides[i] != AtSwitch || d.Link != h.Link.Index })
 		evidence = append(evidence, when(len(events) > 0, "at the %s %s", sides[i], h.describeDrops(events)))
-		if sides[i] == AtReceiver && v.to == arrived {
-			continue
-		}
-		for _, rule := range h.Rules[drops.Datagram] {
-			evidence = append(evidence, when(!h.Traced, "at the %s %s might match", sides[i], rule))
-		}
-		for _, q := range h.Qdiscs {
-			evidence = append(evidence, when(q.Hook && q.Link == h.Link.Index, "%s has tc filters, which can take packets without a trace", h.Link.Name))
-		}
 		if len(h.Gaps) > 0 && !slices.Contains(next, asRoot) {
 			next = append(next, asRoot)
 		}
+		if sides[i] == AtReceiver && v.to == arrived {
+			continue
+		}
+		evidence = append(evidence, v.hostSuspects(sides[i], h)...)
 	}
 	if v.breaks(left, arrived) && v.Receiver != nil && v.Receiver.Tap != nil {
 		evidence, next = append(evidence, v.wireSuspects()...), append(next, v.wireAdvice()...)
@@ -145,6 +142,26 @@ func (v *view) unknown() *finding {
 
 const asRoot = "run it as root on Linux 5.17 or later, for taps, firewall rules and the kernel's drop reasons"
 
+// hostSuspects lists what could matter in a host, but proves nothing.
+func (v *view) hostSuspects(side Side, h *Host) (suspects []string) {
+	if side == AtSender {
+		suspects = append(suspects, v.sendError())
+	}
+	for _, q := range h.Qdiscs {
+		suspects = append(suspects, when(q.Hook && q.Link == h.Link.Index, "%s has a hook for tc filters, which can take packets without a trace", h.Link.Name))
+	}
+	if h.Traced {
+		return suspects
+	}
+	for _, rule := range h.Rules[drops.Datagram] {
+		suspects = append(suspects, fmt.Sprintf("at the %s, %s might match", side, rule))
+	}
+	taken, delivered := h.Counters[v.Flow.family("IpExtInMcastPkts", "Ip6InMcastPkts")], h.Counters[v.Flow.family("IpInDelivers", "Ip6InDelivers")]
+	return append(suspects, when(len(h.LegacyTables) > 0, "the %s has iptables-legacy tables, whose rules rig does not read", side),
+		when(side == AtReceiver && v.at[passed] == uncounted && v.lost > 0 && taken-delivered >= v.lost,
+			"IP took in %s and delivered %d, which is how an input firewall looks; these counters cover all flows", count(taken, "multicast packet"), delivered))
+}
+
 // wireSuspects lists what could matter outside the receiver, but proves nothing.
 func (v *view) wireSuspects() []string {
 	r := v.Receiver
@@ -152,9 +169,12 @@ func (v *view) wireSuspects() []string {
 	membership, _ := membershipOn(r.After, r.Link.Index)
 	suspects := []string{
 		when(report.Version != 0 && report.Version < query.Version, "the host answers %s queries with %s reports, which most switches accept", query.Protocol, report.Protocol),
-		when(len(membership.Include) > 0, "the host asks only for the sources %v", membership.Include),
+		when(len(membership.Include) > 0, "the host asks only for the sources %s", listed(membership.Include)),
 		when(r.Link.XDP != 0, "XDP program %d runs on %s before any tap", r.Link.XDP, r.Link.Name),
 		when(v.Promiscuous != nil && v.onlySmallArrive(), "only the small datagrams of a second burst arrived"),
+	}
+	if v.Switch != nil { // there is no summary for its owner to hold these
+		suspects = append(suspects, v.sightings()...)
 	}
 	for _, rule := range r.Rules[drops.Report] {
 		suspects = append(suspects, when(rule.Certain, "%s would drop the host's reports", rule))
@@ -167,6 +187,8 @@ func (v *view) wireAdvice() (next []string) {
 	switch {
 	case v.Sender == nil && v.silence > 0 && r.Join == nil:
 		next = append(next, "ask whether the sender stopped, or stop the application and listen with --join, which tests whether a fresh join brings the stream back")
+	case v.Sender == nil && v.lost > 0:
+		next = append(next, "look at the NIC's own drop counters with ethtool -S "+shellWord(r.Link.Name))
 	case v.Sender == nil:
 		next = append(next, "run rig multicast send on the sender, or check that it is sending")
 	case v.Switch == nil:
@@ -185,7 +207,7 @@ func (v *view) wireAdvice() (next []string) {
 func (v *view) forSwitchOwner() []string {
 	r := v.Receiver
 	lines := []string{fmt.Sprintf("host %s (%s) on %s wants %s%s", cmp.Or(r.Link.MAC, "without a MAC address"), addresses(r.Link, v.Flow),
-		r.Link.Name, v.Flow.Group, when(v.Flow.Source.IsValid(), " from %s", v.Flow.Source)),
+		r.Link.Name, v.Flow.Group, when(len(v.Flow.sources()) > 0, " from %s", listed(v.Flow.sources()))),
 		fmt.Sprintf("%s came in during %v from %s", count(r.Tap.In.Datagrams, "datagram"), rounded(r.End.Sub(r.Start)), r.Start.UTC().Format("2006-01-02 15:04:05 UTC")),
 	}
 	_, member := membershipOn(r.After, r.Link.Index)

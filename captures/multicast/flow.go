@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,6 +37,8 @@ type Flow struct {
 	Group netip.AddrPort `json:"group"`
 	// Source makes a join source-specific, and leaves other senders out.
 	Source netip.Addr `json:"source,omitzero"`
+	// Wanted, without a Source, leaves out the senders that the application does not ask for.
+	Wanted []netip.Addr `json:"wanted,omitempty"`
 	// Burst, unless 0, leaves out all but the probes that carry this id.
 	Burst uint32 `json:"burst,omitempty"`
 }
@@ -95,10 +98,23 @@ func (f Flow) snooped() bool {
 	return group != netip.IPv6LinkLocalAllNodes() && (!f.ipv4() || !group.IsLinkLocalMulticast())
 }
 
+// sources lists the senders that the flow is narrowed to.
+func (f Flow) sources() []netip.Addr {
+	if f.Source.IsValid() {
+		return []netip.Addr{f.Source}
+	}
+	return f.Wanted
+}
+
+func (f Flow) wants(source netip.Addr) bool {
+	sources := f.sources()
+	return len(sources) == 0 || slices.Contains(sources, source)
+}
+
 // carries reports whether a datagram to the group and port belongs to the flow.
 func (f Flow) carries(source netip.Addr, payload []byte) bool {
 	if f.Burst == 0 {
-		return !f.Source.IsValid() || f.Source == source
+		return f.wants(source)
 	}
 	probe, ok := captures.ParseProbe(payload)
 	return ok && probe.Burst == f.Burst

@@ -51,11 +51,14 @@ type Receiver struct {
 
 // OpenReceiver starts to watch. pid, unless 0, is the application's process.
 func OpenReceiver(on Endpoint, flow Flow, pid int) (*Receiver, error) {
-	r := &Receiver{read: tally{once: true}}
+	r := &Receiver{read: tally{own: true}}
 	if flow.Burst == 0 {
 		r.evidence.Application = &Application{PID: pid}
 	}
 	err := r.find(on, flow)
+	if err == nil {
+		err = r.inside(r.readMemberships)
+	}
 	if err == nil {
 		options := tapOptions{window: &r.window, untagged: true}
 		if flow.Burst == 0 {
@@ -93,10 +96,15 @@ func (r *Receiver) otherLinks() netstate.Links {
 	return links[:min(len(links), maxOtherTaps)]
 }
 
-func (r *Receiver) open() (err error) {
-	if r.evidence.Before, err = memberships(r.flow); err != nil {
-		return err
+func (r *Receiver) readMemberships() (err error) {
+	r.evidence.Before, err = memberships(r.flow)
+	if m, _ := membershipOn(r.evidence.Before, r.Link.Index); m.AnySource == 0 && r.flow.Burst == 0 {
+		r.flow.Wanted = m.Include
 	}
+	return err
+}
+
+func (r *Receiver) open() (err error) {
 	if r.flow.Burst == 0 {
 		r.socket, err = newSocket(r.flow, unix.SOCK_DGRAM)
 		r.sockets = r.applicationSockets()
@@ -133,7 +141,7 @@ func (r *Receiver) openStack() error {
 		r.gap("count in the IP stack", err)
 		return nil
 	}
-	passed := tally{once: r.flow.Burst != 0}
+	passed := tally{own: r.flow.Burst != 0}
 	s.start(func(a arrival) {
 		udp := a.data
 		if r.flow.ipv4() {

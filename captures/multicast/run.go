@@ -203,7 +203,7 @@ func Listen(ctx context.Context, l Listening) (Evidence, error) {
 		return e, err
 	}
 	defer r.Close()
-	if l.Join {
+	if e.Flow = r.flow; l.Join {
 		r.Join(l.Flow.Source)
 	}
 	r.startCount()
@@ -216,7 +216,7 @@ func Listen(ctx context.Context, l Listening) (Evidence, error) {
 	}
 	switch v := newView(e); {
 	case l.Promiscuous && worthPromiscuous(e):
-		e.Promiscuous, err = r.LookPromiscuously(ctx, l.Flow, l.For, func() error { return nil })
+		e.Promiscuous, err = r.LookPromiscuously(ctx, e.Flow, l.For, func() error { return nil })
 	case v.silence > 0 && e.Receiver.owesReport(e.Flow):
 		e.Rejoined, err = r.rejoin(ctx, min(v.silence/2, foreignLimit))
 	}

@@ -5,36 +5,31 @@ import (
 	"time"
 
 	"hilrig/captures"
+	"hilrig/captures/packet"
+	"hilrig/captures/trace"
 )
 
-// maxBursts bounds the bursts whose numbers one tally follows at a time.
-const maxBursts = 64
+// maxMeters bounds the foreign senders whose numbering is followed.
+const maxMeters = 16
 
 // tally builds a Seen from datagrams in their order of arrival.
 type tally struct {
 	Seen
-	// once counts a duplicated probe as one datagram.
-	once   bool
-	bursts map[uint32]*numbers
-	// The sum and the count of changes in transit time.
-	change  time.Duration
-	changes int
+	// own says that the datagrams are the probes of one burst. Each then counts
+	// once, however often and however late it comes.
+	own     bool
+	numbers []uint64 // a bit for each that has come
+	highest int
+	transit time.Duration // of the latest
+	change  time.Duration // the sum of changes in transit
+
+	meters map[netip.Addr]*trace.Meter
 }
 
-// numbers follows one burst.
-type numbers struct {
-	seen            []uint64 // a bit for each number
-	lowest, highest int
-	transit         time.Duration
-}
-
-// add counts a datagram, and reports whether it is not a duplicate.
-func (t *tally) add(at time.Time, source netip.AddrPort, payload []byte, size int) (fresh bool) {
-	fresh = true
-	if probe, ok := captures.ParseProbe(payload); ok && probe.Sequence < min(probe.Count, MaxCount) {
-		fresh = t.number(at, probe)
-	}
-	if !fresh && t.once {
+// add counts a datagram, unless it is a duplicate of a probe.
+func (t *tally) add(at time.Time, source netip.AddrPort, payload []byte, size int) (counted bool) {
+	probe, isProbe := captures.ParseProbe(payload)
+	if t.own && (probe.Sequence >= min(probe.Count, MaxCount) || !t.number(int(probe.Sequence), at.Sub(probe.Sent))) {
 		return false
 	}
 	if t.Datagrams++; t.Datagrams == 1 {
@@ -42,37 +37,56 @@ func (t *tally) add(at time.Time, source netip.AddrPort, payload []byte, size in
 	} else {
 		t.LongestGap = max(t.LongestGap, at.Sub(t.Last))
 	}
-	t.Last, t.Size = at, max(t.Size, size)
-	return fresh
+	t.Last, t.Size, t.Probes = at, max(t.Size, size), isProbe
+	return true
 }
 
-func (t *tally) number(at time.Time, probe captures.Probe) (fresh bool) {
-	n, transit := int(probe.Sequence), at.Sub(probe.Sent)
-	if t.Numbered == nil {
+func (t *tally) number(n int, transit time.Duration) (fresh bool) {
+	t.numbers = append(t.numbers, make([]uint64, max(0, n/64+1-len(t.numbers)))...)
+	switch {
+	case t.Numbered == nil:
 		t.Numbered = &Numbered{Lowest: n}
-	}
-	b := t.bursts[probe.Burst]
-	if b == nil {
-		if t.bursts == nil || len(t.bursts) == maxBursts {
-			t.bursts = map[uint32]*numbers{}
-		}
-		b = &numbers{lowest: n, highest: n - 1, transit: transit}
-		t.bursts[probe.Burst] = b
-	} else if n/64 < len(b.seen) && b.seen[n/64]&(1<<(n%64)) != 0 {
+	case t.numbers[n/64]&(1<<(n%64)) != 0:
 		t.Numbered.Duplicates++
 		return false
-	} else {
-		t.change, t.changes = t.change+(transit-b.transit).Abs(), t.changes+1
-		t.Numbered.Jitter = t.change / time.Duration(t.changes)
+	default:
+		t.change += (transit - t.transit).Abs()
+		t.Numbered.Jitter = t.change / time.Duration(t.Datagrams)
 	}
-	b.seen = append(b.seen, make([]uint64, max(0, n/64+1-len(b.seen)))...)
-	b.seen[n/64] |= 1 << (n % 64)
-	if n < b.highest {
+	if n < t.highest {
 		t.Numbered.Reordered++
 	}
-	span := b.highest - b.lowest
-	b.lowest, b.highest, b.transit = min(b.lowest, n), max(b.highest, n), transit
-	t.Numbered.Missing += b.highest - b.lowest - span - 1
-	t.Numbered.Lowest, t.Numbered.Finished = min(t.Numbered.Lowest, n), b.highest == int(probe.Count)-1
+	t.numbers[n/64] |= 1 << (n % 64)
+	t.Numbered.Lowest, t.highest, t.transit = min(t.Numbered.Lowest, n), max(t.highest, n), transit
 	return true
+}
+
+// follow passes a foreign datagram to its sender's meter.
+func (t *tally) follow(p *packet.Packet, at time.Time) {
+	meter := t.meters[p.Source]
+	if meter == nil {
+		if len(t.meters) == maxMeters {
+			return
+		} else if t.meters == nil {
+			t.meters = map[netip.Addr]*trace.Meter{}
+		}
+		meter = &trace.Meter{}
+		t.meters[p.Source] = meter
+	}
+	meter.Add(p, at)
+}
+
+// readMeters adds up the foreign senders, which were watched for the window.
+func (t *tally) readMeters(w *window) {
+	for _, meter := range t.meters {
+		s := meter.Finish(time.Unix(0, w.from.Load()), time.Unix(0, w.until.Load()))
+		if s.Numbering == trace.Unnumbered {
+			continue
+		} else if t.Numbered == nil {
+			t.Numbered = &Numbered{}
+		}
+		n := t.Numbered
+		n.Missing, n.Duplicates, n.Reordered = n.Missing+int(s.Lost), n.Duplicates+int(s.Duplicates), n.Reordered+int(s.Reordered)
+		n.Format, n.Jitter = s.Numbering, max(n.Jitter, time.Duration(s.JitterMS*float64(time.Millisecond)))
+	}
 }

@@ -23,9 +23,10 @@ const (
 // tap sums up what passes one interface. It keeps no payload.
 type tap struct {
 	tapOptions
-	capture *captures.Tap
-	cancel  context.CancelFunc
-	done    chan error
+	capture  *captures.Tap
+	linkType uint16
+	cancel   context.CancelFunc
+	done     chan error
 	// reported is closed at the first report, and arrived at the first datagram in.
 	reported, arrived chan struct{}
 
@@ -68,6 +69,15 @@ type (
 	}
 )
 
+func newTap(options tapOptions, linkType uint16) *tap {
+	own := options.flow.Burst != 0
+	return &tap{
+		tapOptions: options, linkType: linkType, done: make(chan error, 1),
+		reported: make(chan struct{}), arrived: make(chan struct{}),
+		in: tally{own: own}, out: tally{own: own}, pieces: map[piece]*assembly{},
+	}
+}
+
 func startTap(netns string, link netstate.Link, options tapOptions) (*tap, error) {
 	options.Filter = captures.Filter{Groups: []netip.Addr{options.flow.Group.Addr()}}
 	capture, err := captures.OpenTap(Endpoint{netns, link.Name}.String(), options.TapOptions)
@@ -75,14 +85,11 @@ func startTap(netns string, link netstate.Link, options tapOptions) (*tap, error
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	own := options.flow.Burst != 0
-	t := &tap{
-		tapOptions: options, capture: capture, cancel: cancel, done: make(chan error, 1),
-		reported: make(chan struct{}), arrived: make(chan struct{}),
-		trace: Trace{Link: link.Index}, in: tally{once: own}, out: tally{once: own}, pieces: map[piece]*assembly{},
-	}
+	t := newTap(options, capture.LinkType())
+	t.capture, t.cancel, t.trace.Link = capture, cancel, link.Index
 	go func() {
 		missed, err := capture.Frames(ctx, t.frame)
+		t.in.readMeters(t.window)
 		t.trace.Missed, t.trace.In, t.trace.Out = int(missed), t.in.Seen, t.out.Seen
 		t.done <- err
 		close(t.done)
@@ -104,7 +111,7 @@ func (t *tap) close() {
 func (t *tap) frame(f devices.Frame) error {
 	p := &t.packet
 	switch {
-	case !p.Decode(t.capture.LinkType(), f.Data):
+	case !p.Decode(t.linkType, f.Data):
 	case p.Protocol != packet.UDP:
 		if p.Membership(&t.message) && t.message.MLD != t.flow.ipv4() && (p.VLAN == 0 || !t.untagged) {
 			t.membership(f)
@@ -120,9 +127,9 @@ func (t *tap) frame(f devices.Frame) error {
 
 func (t *tap) datagram(f devices.Frame) {
 	p := &t.packet
-	ours := p.DestPort == t.flow.Group.Port() && t.flow.carries(p.Source, p.Payload)
-	if !ours || t.untagged && p.VLAN != 0 {
-		if f.Way == devices.Inbound && (ours || t.flow.Burst == 0) {
+	carried := t.flow.carries(p.Source, p.Payload)
+	if !carried || p.DestPort != t.flow.Group.Port() || t.untagged && p.VLAN != 0 {
+		if f.Way == devices.Inbound && (carried || t.flow.Burst == 0) {
 			t.stray()
 		}
 		return
@@ -131,13 +138,18 @@ func (t *tap) datagram(f devices.Frame) {
 	if f.Way == devices.Outbound {
 		seen = &t.out
 	}
-	if seen.Datagrams == 0 {
+	if !seen.add(f.Time, netip.AddrPortFrom(p.Source, p.SourcePort), p.Payload, p.PayloadLength) {
+		return
+	}
+	if !seen.own && seen == &t.in && t.window != nil {
+		seen.follow(p, f.Time)
+	}
+	if seen.Datagrams == 1 {
 		seen.TTL, seen.VLAN = int(p.TTL), int(p.VLAN)
 		if seen == &t.in {
 			close(t.arrived)
 		}
 	}
-	seen.add(f.Time, netip.AddrPortFrom(p.Source, p.SourcePort), p.Payload, p.PayloadLength)
 	size := t.flow.headerSize() + p.BodyLength
 	if p.Fragmented() {
 		if !t.flow.ipv4() {

@@ -115,7 +115,7 @@ func (v *view) countForeign() {
 	v.at[passed] = min(*r.Passed, v.at[arrived])
 	v.at[received] = v.takenByApplication(v.at[passed], seen.BadChecksum)
 
-	if quiet := r.End.Sub(seen.Last); seen.Datagrams >= 3 && (seen.Numbered == nil || !seen.Numbered.Finished) {
+	if quiet := r.End.Sub(seen.Last); seen.Datagrams >= 3 && !v.looped && (!seen.Probes || seen.Numbered != nil && seen.Numbered.Missing > 0) {
 		meanGap := seen.Last.Sub(seen.First) / time.Duration(seen.Datagrams-1)
 		if quiet > max(200*time.Millisecond, 10*meanGap, 2*seen.LongestGap) && r.Tap.Missed == 0 {
 			v.silence = quiet
@@ -154,7 +154,7 @@ func (v *view) findBreak() {
 
 // breaks reports whether the break overlaps a stretch of the path.
 func (v *view) breaks(from, to point) bool {
-	if v.looped && from >= accepted && to <= arrived && v.silence == 0 {
+	if v.looped && to <= arrived && v.from >= accepted { // the copy takes none of that way
 		return false
 	}
 	return v.broken && from < v.to && to > v.from
@@ -188,7 +188,7 @@ func (v *view) dropped(h *Host, what drops.What, match func(drops.Drop) bool) (m
 		case what == drops.Datagram && v.Sender != nil:
 			ours = d.Source.Port() == v.Sender.Sent.Source.Port()
 		case what == drops.Datagram || what == drops.Fragment:
-			ours = !v.Flow.Source.IsValid() || d.Source.Addr() == v.Flow.Source
+			ours = v.Flow.wants(d.Source.Addr())
 		case what == drops.Report:
 			ours = d.Source.Addr().IsUnspecified() || v.Receiver.holder(d.Source.Addr()).Index != 0
 		}

@@ -203,6 +203,9 @@ func (w *watch) readAgain() error {
 		for _, was := range w.Qdiscs {
 			if was.Link == now.Link && was.Hook == now.Hook {
 				qdiscs[i].Drops -= was.Drops
+				for way := range now.Redirected {
+					now.Redirected[way] -= was.Redirected[way]
+				}
 			}
 		}
 	}
@@ -212,6 +215,7 @@ func (w *watch) readAgain() error {
 		w.Link, w.Links = now, links
 	}
 	w.IPv6Disabled = w.Link.Index != 0 && netstate.Sysctl("net/ipv6/conf/"+w.Link.Name+"/disable_ipv6") != 0
+	w.LegacyTables = netstate.LegacyTables(w.flow.ipv4())
 	if before := w.rules; before != nil {
 		if w.rules, err1 = firewall.Read(); err1 != nil {
 			return err1

@@ -2,6 +2,7 @@ package multicast
 
 import (
 	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +17,10 @@ func count(n int, noun string) string {
 		noun = strings.Replace(noun, "query", "querie", 1) + "s"
 	}
 	return strconv.Itoa(n) + " " + noun
+}
+
+func listed[T netip.Addr | string](items []T) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(items), "[]"), " ", ", ")
 }
 
 func rounded(d time.Duration) time.Duration {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"hilrig/captures/multicast"
@@ -54,12 +53,12 @@ func drawPath(b *strings.Builder, p palette, hops []multicast.Hop) {
 			}
 			fmt.Fprintf(b, "  %-8s  %s\n", "", p.status(rig.Fail, mark))
 		}
-		heading, figure := "", p.dim("     ?")
+		heading, figure := "", p.dim("      ?")
 		if hop.Side != side {
 			side, heading = hop.Side, string(hop.Side)
 		}
 		if hop.Count != nil {
-			before, figure = hop.Count, fmt.Sprintf("%6s", strconv.Itoa(*hop.Count))
+			before, figure = hop.Count, fmt.Sprintf("%7d", *hop.Count)
 		}
 		fmt.Fprintf(b, "  %-8s  |  %-*s %s\n", heading, width, printable(hop.Name), figure)
 	}
@@ -67,8 +66,11 @@ func drawPath(b *strings.Builder, p palette, hops []multicast.Hop) {
 
 func describeQuality(r multicast.Result) string {
 	var parts []string
+	if r.Numbering != "" {
+		parts = append(parts, fmt.Sprintf("%d lost, %d duplicated, %d reordered", r.Lost, r.Duplicates, r.Reordered))
+	}
 	if r.JitterMS != nil {
-		parts = append(parts, fmt.Sprintf("%d lost, %d duplicated, %d reordered, jitter %.3f ms", r.Lost, r.Duplicates, r.Reordered, *r.JitterMS))
+		parts = append(parts, fmt.Sprintf("jitter %.3f ms", *r.JitterMS))
 	}
 	if r.JoinLatencyMS != nil && r.Received != nil && *r.Received > 0 {
 		parts = append(parts, fmt.Sprintf("join latency %.1f ms", *r.JoinLatencyMS))

@@ -3,7 +3,6 @@
 package drops
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/binary"
@@ -13,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -135,26 +135,37 @@ func controlKind(kind byte) What {
 	return ""
 }
 
+// symbols is the kernel's symbol table, or nothing if it cannot be read.
+var symbols = sync.OnceValue(func() []byte {
+	text, _ := os.ReadFile("/proc/kallsyms")
+	return text
+})
+
 // Locate names the kernel function of each drop. It reads every kernel symbol,
 // so it is for failures only. Where addresses are hidden the names stay empty.
 func Locate(all []Drop) {
-	if len(all) == 0 {
-		return
+	names := map[uint64]string{}
+	for i, d := range all {
+		if _, known := names[d.address]; !known {
+			names[d.address] = functionAt(symbols(), d.address)
+		}
+		all[i].Function = names[d.address]
 	}
-	symbols, err := os.Open("/proc/kallsyms")
-	if err != nil {
-		return
-	}
-	defer symbols.Close()
-	nearest := make([]uint64, len(all))
-	for lines := bufio.NewScanner(symbols); lines.Scan(); {
-		hex, rest, _ := bytes.Cut(lines.Bytes(), []byte(" "))
-		address, _ := strconv.ParseUint(string(hex), 16, 64)
-		for i := range all {
-			if distance := all[i].address - address; distance < 1<<16 && address > nearest[i] && len(rest) > 2 {
-				name, _, _ := bytes.Cut(bytes.Fields(rest)[1], []byte("."))
-				nearest[i], all[i].Function = address, string(name)
-			}
+}
+
+func functionAt(table []byte, address uint64) string {
+	const longestFunction = 1 << 16
+	// Lines start with an address of fixed width, so they sort as text.
+	nearest, limit := fmt.Appendf(nil, "%016x", address-longestFunction), fmt.Appendf(nil, "%016x", address)
+	for line := range bytes.Lines(table) {
+		if bytes.Compare(line, nearest) > 0 && bytes.Compare(line, limit) < 0 {
+			nearest = line
 		}
 	}
+	fields := bytes.Fields(nearest)
+	if len(fields) < 3 {
+		return ""
+	}
+	name, _, _ := bytes.Cut(fields[2], []byte(".")) // as in udp_rcv.constprop.0
+	return string(name)
 }

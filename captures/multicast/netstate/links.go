@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -128,37 +127,4 @@ func readAddresses() (map[int][]Address, error) {
 		}
 	}
 	return byLink, err
-}
-
-// Qdisc is the top queueing discipline of an interface, or its filter hook.
-type Qdisc struct {
-	Link  int    `json:"link"`
-	Kind  string `json:"kind"`
-	Hook  bool   `json:"hook,omitempty"` // clsact or ingress
-	Drops int    `json:"drops"`
-	Held  int    `json:"held,omitempty"` // packets still queued
-}
-
-// ReadQdiscs lists them with their drop counts.
-func ReadQdiscs() ([]Qdisc, error) {
-	const root, hook = 0xffffffff, 0xfffffff1
-	answers, err := Dump(unix.NETLINK_ROUTE, unix.RTM_GETQDISC, make([]byte, nl.SizeofTcMsg))
-	if err != nil {
-		return nil, fmt.Errorf("list qdiscs: %w", err)
-	}
-	var qdiscs []Qdisc
-	for _, answer := range answers {
-		message := Attrs(answer)
-		a := message.After(nl.SizeofTcMsg)
-		if parent := message.field(12, 4); parent == root || parent == hook {
-			qdiscs = append(qdiscs, Qdisc{
-				Link:  message.field(4, 4),
-				Kind:  a.Get(nl.TCA_KIND).Text(),
-				Hook:  parent == hook,
-				Drops: a.Get(nl.TCA_STATS2, nl.TCA_STATS_QUEUE).field(8, 4),
-				Held:  a.Get(nl.TCA_STATS2, nl.TCA_STATS_QUEUE).field(0, 4),
-			})
-		}
-	}
-	return qdiscs, nil
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -83,6 +84,12 @@ func Sysctl(path string) int {
 	return number(strings.TrimSpace(string(text)))
 }
 
+// LegacyTables lists the iptables-legacy tables in use, if this user may know.
+func LegacyTables(ipv4 bool) []string {
+	lines, _ := procNet(map[bool]string{true: "ip_tables_names", false: "ip6_tables_names"}[ipv4])
+	return slices.Concat(lines...)
+}
+
 // Membership is one group that the host has joined on one interface.
 type Membership struct {
 	Link  int        `json:"link"`
@@ -90,6 +97,8 @@ type Membership struct {
 	// Include lists the sources of source-specific joins, and Exclude those blocked.
 	Include []netip.Addr `json:"include,omitempty"`
 	Exclude []netip.Addr `json:"exclude,omitempty"`
+	// AnySource is the least number of sockets that have joined for any source.
+	AnySource int `json:"any_source,omitempty"`
 }
 
 // ReadMemberships lists the joined groups of one address family.
@@ -112,11 +121,11 @@ func parseMemberships(groups, filters [][]string) []Membership {
 	for _, line := range groups {
 		switch {
 		case len(line) == 6 && len(line[2]) == 32:
-			all = append(all, Membership{Link: number(line[0]), Group: hexAddr(line[2])})
-		case len(line[0]) == 8: // under its interface's line, in the host's byte order
+			all = append(all, Membership{Link: number(line[0]), Group: hexAddr(line[2]), AnySource: number(line[3])})
+		case len(line[0]) == 8 && len(line) > 1: // under its interface's line, in the host's byte order
 			n, _ := strconv.ParseUint(line[0], 16, 32)
 			group, _ := netip.AddrFromSlice(binary.NativeEndian.AppendUint32(nil, uint32(n)))
-			all = append(all, Membership{Link: link, Group: group})
+			all = append(all, Membership{Link: link, Group: group, AnySource: number(line[1])})
 		default:
 			link = number(line[0])
 		}
@@ -136,7 +145,7 @@ func parseMemberships(groups, filters [][]string) []Membership {
 		switch m := byKey[key{number(line[0]), hexAddr(line[2])}]; {
 		case m == nil:
 		case number(line[4]) > 0:
-			m.Include = append(m.Include, hexAddr(line[3]))
+			m.Include, m.AnySource = append(m.Include, hexAddr(line[3])), max(m.AnySource-number(line[4]), 0)
 		case number(line[5]) > 0:
 			m.Exclude = append(m.Exclude, hexAddr(line[3]))
 		}
