@@ -36,6 +36,9 @@ type links struct {
 
 // visit calls work on a thread in the interface's namespace.
 func (p place) visit(work func(links) error) error {
+	if p.Name == "" {
+		return fmt.Errorf("%w: its power is off, or it is unplugged", errAbsent)
+	}
 	return host.InNetNS(p.NetNS, func() error {
 		l, err := look(p.Name)
 		if err != nil {

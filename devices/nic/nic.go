@@ -6,7 +6,6 @@ package nic
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 
 	"hilrig/devices"
 	"hilrig/devices/host"
+	"hilrig/devices/usb"
 )
 
 // NIC is one interface, held by this process. It is safe for concurrent use.
@@ -27,7 +27,8 @@ type NIC struct {
 	cable  *cable // of a virtual NIC
 
 	mu       sync.Mutex
-	at       place
+	at       place // with no name while a NIC that was found off stays so
+	foundOff bool
 	undo     *record // nil until something is changed
 	prepared bool
 	// hadCarrier is true if there was a carrier when the NIC was lowered, moved or switched off.
@@ -36,8 +37,8 @@ type NIC struct {
 }
 
 // Open finds the interface, and first undoes what a killed process left of
-// its changes. It turns power on, which may be nil and stays the caller's. It
-// changes nothing else, except that a virtual NIC is made and prepared.
+// its changes. It changes nothing else, except that a virtual NIC is made and
+// prepared. The switch may be nil, and stays the caller's.
 func Open(ctx context.Context, name string, config Config, power devices.Switch) (*NIC, error) {
 	if err := config.Check(); err != nil {
 		return nil, err
@@ -71,38 +72,19 @@ func (n *NIC) claim(ctx context.Context) (err error) {
 		return err
 	}
 	if n.undo != nil {
-		if err := n.undo.leaveNamespace(); err != nil {
-			return err
+		return n.takeOver(ctx)
+	}
+	if n.power != nil {
+		if on, unknown := n.power.Get(ctx); !on && unknown == nil {
+			n.foundOff = true
+			return nil
 		}
 	}
-	wasOff := n.undo != nil && n.undo.PowerOff
-	if n.power == nil {
-		n.at, err = n.config.locate()
-	} else {
-		on, unknown := n.power.Get(ctx)
-		wasOff = wasOff || !on && unknown == nil
-		err = n.powerOn(ctx)
+	n.at, err = n.config.locate()
+	if n.power != nil && (errors.Is(err, errAbsent) || errors.Is(err, usb.ErrAbsent)) {
+		return nil // it may come with its power
 	}
-	if err != nil {
-		return err
-	}
-	// Another address means another NIC, except that some take a new one at each power-on.
-	if n.undo != nil && n.power == nil && n.undo.Home.MAC != n.at.MAC {
-		if err, n.undo = n.undo.discard(), nil; err != nil {
-			return err
-		}
-	}
-	if n.undo != nil {
-		n.undo.PowerOff = false
-		if err := n.restore(); err != nil {
-			err, n.undo = n.undo.stuck(err), nil // the record stays for the next try
-			return err
-		}
-	}
-	if wasOff {
-		return n.note(func(r *record) { r.PowerOff = true })
-	}
-	return nil
+	return err
 }
 
 // Interface is the name to capture and send on: the VLAN's, if the bench gives one.
@@ -137,12 +119,17 @@ func (n *NIC) Cable() *os.File {
 	return n.cable.plug
 }
 
-// Prepare sets the interface up as the bench file says. A second call does nothing.
+// Prepare powers the interface, and sets it up as the bench file says. A second call does nothing.
 func (n *NIC) Prepare(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.prepared {
 		return nil
+	}
+	if n.power != nil && !n.at.present() {
+		if err := n.wake(ctx); err != nil {
+			return err
+		}
 	}
 	n.prepared = true
 	err := n.setUp(ctx)
@@ -280,37 +267,8 @@ func (n *NIC) Close() error {
 		return nil
 	case n.cable != nil:
 		return n.cable.close()
-	case n.undo == nil || n.at.Name == "": // never found, so the record stays for the next try
+	case n.undo == nil:
 		return nil
 	}
-	if err := n.restore(); err != nil {
-		return fmt.Errorf("restore %s: %w", n.at.Name, err)
-	}
-	return nil
-}
-
-// restore plays the undo record, and removes it if that worked.
-func (n *NIC) restore() error {
-	ctx, cancel := context.WithTimeout(context.Background(), enumeration)
-	defer cancel()
-	if err := n.undo.leaveNamespace(); err != nil {
-		return err
-	}
-	n.at.NetNS = n.undo.Home.NetNS
-	var err error
-	if n.power != nil && n.undo.PowerOff {
-		err = n.power.Set(ctx, false)
-	} else {
-		if n.power != nil {
-			err = n.powerOn(ctx)
-		}
-		if err == nil {
-			n.undo.Home = n.at
-			err = n.undo.play()
-		}
-	}
-	if err == nil {
-		err, n.undo = n.undo.discard(), nil
-	}
-	return err
+	return n.restore()
 }

@@ -265,7 +265,10 @@ func TestPowerMustReallyGo(t *testing.T) {
 	wire(t)
 	power := &plug{}
 	n := open(t, eth0, power)
-	if !power.on {
+	if _, err := n.State(); power.on || err == nil || !strings.Contains(err.Error(), "power is off") {
+		t.Errorf("a look at it gave %v, and left its power %v", err, power.on)
+	}
+	if must(t, n.Prepare(t.Context())); !power.on {
 		t.Error("it was not powered")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -279,6 +282,16 @@ func TestPowerMustReallyGo(t *testing.T) {
 	}
 	if must(t, n.Close()); power.on {
 		t.Error("it was left on")
+	}
+}
+
+func TestPowerThatAKilledRunTurnedOnGoesOff(t *testing.T) {
+	killWhileHolding(t, func() { wire(t) }, func() { must(t, open(t, eth0, &plug{}).Prepare(t.Context())) })
+	_, err := nic.Recover() // which has no switch, and must leave the record
+	must(t, err)
+	power := &plug{on: true}
+	if open(t, eth0, power); power.on || len(records(t)) > 0 {
+		t.Errorf("power %v, records %v", power.on, records(t))
 	}
 }
 

@@ -26,14 +26,22 @@ func (n *NIC) SetPower(ctx context.Context, on bool) error {
 	if n.at.present() {
 		return n.power.Set(ctx, true)
 	}
+	if err := n.wake(ctx); err != nil || !n.prepared {
+		return err
+	}
+	return n.setUp(ctx)
+}
+
+// wake is powerOn with the way back on record.
+func (n *NIC) wake(ctx context.Context) error {
+	if err := n.note(func(r *record) { r.PowerOff = n.foundOff }); err != nil {
+		return err
+	}
 	if err := n.powerOn(ctx); err != nil {
 		return err
 	}
 	// It may have come back with another name or address.
-	if err := n.note(func(r *record) { r.Home = n.at }); err != nil || !n.prepared {
-		return err
-	}
-	return n.setUp(ctx)
+	return n.note(func(r *record) { r.Home = n.at })
 }
 
 func (n *NIC) powerOff(ctx context.Context) error {

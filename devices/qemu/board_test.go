@@ -129,7 +129,9 @@ func TestStartUpFailures(t *testing.T) {
 	if err := u.Reset(t.Context()); err == nil || !strings.Contains(err.Error(), "power is off") {
 		t.Errorf("a reset with no power gave %v", err)
 	}
-	if _, err := u.debugger(true).Locate(t.Context()); err == nil {
+	conn, err := net.Dial("unix", u.GDBSocket())
+	must(t, err)
+	if _, err := gdb.Open(t.Context(), conn, t.Output()); err == nil {
 		t.Error("a debugger reached a board with no power")
 	}
 	for want, config := range map[string]qemu.Config{

@@ -51,7 +51,6 @@ func TestSlowBootTakesRealTime(t *testing.T) {
 	began := time.Now()
 	must(t, u.Reset(t.Context()))
 	u.expect("Booting")
-	t.Log(time.Since(began))
 	if took := time.Since(began); took < 50*time.Millisecond {
 		t.Errorf("it booted in %s", took)
 	}
