@@ -97,7 +97,7 @@ func NewReport(runs []Run, rows []Result) *Report {
 		row := &rows[i]
 		r.Summary.Add(row.Status)
 		r.Verdict = Worst(r.Verdict, row.Status)
-		if p := (program{row.Run, row.Job}); row.Job != "" && !row.Imported {
+		if p := (program{row.Run, row.Job}); row.Job != "" && !row.Imported && row.Status != Blocked {
 			skipped[p] = skipped[p] || row.Status == Skip || len(row.Skips) > 0
 		}
 	}

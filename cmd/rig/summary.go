@@ -93,8 +93,11 @@ func (s summary) problem(row *rig.Result, others int) {
 	if lines = append(lines, row.Skips...); len(lines) > maxDetailLines {
 		lines = append(lines[:maxDetailLines], "...")
 	}
-	for _, line := range append(lines, row.Notes...) {
+	for _, line := range lines {
 		fmt.Fprintln(s, "    "+printable(line))
+	}
+	for _, note := range row.Notes {
+		fmt.Fprintln(s, "    "+s.dim("note: "+oneLine(note)))
 	}
 	if len(row.Evidence) > 0 && row.Status.Bad() {
 		place := filepath.Join(s.dir, row.Evidence[0])

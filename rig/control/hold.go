@@ -48,7 +48,9 @@ func (h *Hold) open(ctx context.Context) (usable bool, err error) {
 	}
 	for _, name := range h.request.Devices {
 		if h.controller.bench.NICs[name] != nil {
-			if _, err := h.nic(ctx, name); err != nil {
+			// One that lacks a prerequisite blocks only what uses it.
+			_, err := h.nic(ctx, name)
+			if fault, _ := errors.AsType[*rig.Fault](err); err != nil && (fault == nil || fault.Reason != rig.MissingPrerequisite) {
 				return false, err
 			}
 		}

@@ -64,6 +64,12 @@ func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants ma
 		return fault
 	}
 	defer e.release()
+	if e != nil {
+		env, err := e.Serve()
+		if j.env = append(j.env, env...); err != nil {
+			return faultOf(err, rig.Prepare)
+		}
+	}
 	lease, cpus, err := r.leaseCPUs(ctx, j.ID, host.CPUUse(s.CPUs))
 	if err != nil {
 		return faultOf(err, rig.Prepare)
