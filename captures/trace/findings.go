@@ -8,7 +8,6 @@ import (
 
 	"hilrig/captures/packet"
 	"hilrig/captures/pcap"
-	"hilrig/devices"
 )
 
 // The causes of findings.
@@ -122,35 +121,6 @@ func (a *analysis) checkReport(m *member, now int64) {
 	}
 }
 
-// steady reports whether a flow has enough packets for a silence to mean something.
-func (f *flow) steady() bool { return f.Packets >= 10 && needsQuerier(f.Group) }
-
-// silence judges the time from a flow's last packet until it resumed, or until
-// its recording ended. A sender may simply have stopped, so a finding needs the
-// silence to line up with the membership.
-func (a *analysis) silence(f *flow, until int64, resumed bool) {
-	g, quiet, age := f.group, until-f.last, f.last-f.heard.at
-	if !f.steady() || f.way == devices.Outbound || quiet < max(second, 5*f.pace()) || f.heard.at == 0 || g.left >= f.heard.at || age < slack {
-		return
-	}
-	lifetime := g.family.lifetime()
-	evidence := ""
-	switch renewed := g.heard.at != f.heard.at; {
-	case resumed && g.before == f.heard.at && g.renewed-f.last >= slack && until-g.renewed <= second/4+2*f.pace():
-		evidence = fmt.Sprintf("came back %s after the next report", brief(until-g.renewed))
-	case renewed && g.renewed-f.last < slack:
-		return
-	case age >= lifetime-lifetime/20-f.pace() && age <= lifetime+lifetime/10+slack:
-		evidence = fmt.Sprintf("a membership lasts %s", brief(lifetime))
-	case !renewed && age <= lifetime && g.family.missed(f.heard.round, f.last) > 0:
-		evidence = "a query had gone unanswered"
-	default:
-		return
-	}
-	a.find(f.finding(expired, f.last), "", "%s stopped %s after the last report for the group, and %s; it was silent for %s",
-		f.name(), brief(age), evidence, brief(quiet))
-}
-
 // reviewFlow looks at a finished flow.
 func (a *analysis) reviewFlow(f *flow) {
 	if f.Lost > 0 {
@@ -162,7 +132,8 @@ func (a *analysis) reviewFlow(f *flow) {
 			where = fmt.Sprintf("; %s lost %d, so the rest went missing between the two", other.Place, other.Lost)
 		}
 		if len(f.Missing) > 0 {
-			at = f.Missing[0].Time.UnixNano()
+			gap := f.Missing[0]
+			at, where = gap.Time.UnixNano(), fmt.Sprintf(", %d of them from number %d%s", gap.Count, gap.From, where)
 		}
 		a.find(f.finding(packetLoss, at), f.name(), "%s lost %d of %d %s (%.3g%%)%s", f.name(), f.Lost, f.Expected, unit, 100*float64(f.Lost)/float64(f.Expected), where)
 	}
@@ -173,27 +144,5 @@ func (a *analysis) reviewFlow(f *flow) {
 	// A capture filter by port drops later fragments, and not every file records its filter.
 	if p := f.segment.port; f.Incomplete > 0 && (f.segment.hasFragments || p.ended != 0 && p.Filter == "") {
 		a.find(f.finding(fragments, f.first), f.name(), "%d of the %d datagrams of %s lack a fragment", f.Incomplete, f.Packets, f.name())
-	}
-}
-
-// reviewDelivery looks for a member that got nothing of a stream that was flowing.
-func (a *analysis) reviewDelivery(m *member, byGroup map[netip.Addr][]*flow) {
-	if m.State != Joined || m.Host.IsUnspecified() || m.segment.port.Filter != "" || slices.ContainsFunc(m.group.flows, func(f *flow) bool { return m.takes(f.Source) }) {
-		return
-	}
-	span := m.Spans[len(m.Spans)-1]
-	for _, f := range byGroup[m.Group] {
-		overlap := min(f.last, span.To.UnixNano()) - max(f.first, span.From.UnixNano()+slack)
-		// Discovery protocols use one group on networks that have nothing to do with each other.
-		if !f.steady() || overlap < 5*f.pace() || f.Numbering == Unnumbered && f.Packets < 100 {
-			continue
-		}
-		if !m.takes(f.Source) {
-			a.find(m.finding(wrongSource, span.From.UnixNano()), m.Host.String(), "%s asks for %s only from %v, which sent nothing, while %s sends it on %s",
-				m.Host, m.Group, m.Sources, f.Source, f.Place)
-		} else if f.Interface != m.Interface || f.VLAN != 0 && m.VLAN != 0 { // a mirror port may tag one direction only
-			a.find(m.finding(notForwarded, span.From.UnixNano()), "", "%s joined %s on %s and none of it came, while %s flowed on %s for %s with a TTL of %d",
-				m.Host, m.Group, m.Place, f.name(), f.Place, brief(overlap), f.TTL)
-		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"hilrig/captures/packet"
 	"hilrig/captures/pcap"
+	"hilrig/devices"
 	"hilrig/fixtures/frames"
 )
 
@@ -92,9 +93,17 @@ func stories() map[string]func(story) {
 		": a rejoin after a flap":         func(s story) { s.healthy(); s.at(addressProbe(), 50); s.at(join(), 51) },
 		": a routine announcement":        func(s story) { s.healthy(); s.stream(0, 0, 600); s.at(gratuitousARP(), 50) },
 
-		"no_querier: v4":                   func(s story) { s.at(join(), 0); s.stream(0, 0, 600) },
-		"no_querier: v6":                   func(s story) { s.healthy(); s.at(frames.Report("fe80::2", packet.ToExclude, "ff15::1"), 0) },
-		"querier_stopped: after one query": func(s story) { s.at(join(), 0); s.at(query(), 10); s.at(answer(), 12) },
+		": a bystander overhears a join": func(s story) {
+			s.AddGoing(devices.Outbound, 0, 550*sec, join())
+			s.AddGoing(devices.Inbound, 1, 550*sec, join())
+			s.stream(0, 500, 600)
+		},
+
+		"membership_expired: while the stream goes on":       func(s story) { s.at(join(), 500); s.stream(0, 500, 530); s.stream(1, 400, 600) },
+		"not_forwarded: any longer":                          func(s story) { s.healthy(); s.stream(0, 0, 300); s.stream(1, 0, 600) },
+		"no_querier: v4":                                     func(s story) { s.at(join(), 0); s.stream(0, 0, 600) },
+		"no_querier: v6":                                     func(s story) { s.healthy(); s.at(frames.Report("fe80::2", packet.ToExclude, "ff15::1"), 0) },
+		"querier_stopped: after one query":                   func(s story) { s.at(join(), 0); s.at(query(), 10); s.at(answer(), 12) },
 		"membership_expired no_querier: at the default time": func(s story) { s.at(join(), 0); s.stream(0, 0, 260) },
 		"membership_expired: a switch with a short timeout": func(s story) {
 			s.healthy()

@@ -35,6 +35,7 @@ type group struct {
 	// Reports come in bursts. renewed is when the latest began, and before is the report before it.
 	renewed, before int64
 	left            int64 // the latest leave
+	local           bool  // the capturing host is a member
 }
 
 type memberKey struct {
@@ -92,9 +93,10 @@ func (a *analysis) member(s *segment, address netip.Addr, now int64) *member {
 	}
 	mac := string(a.packet.SourceMAC)
 	if s.hosts[mac] == nil {
-		s.hosts[mac] = &host{remote: a.packet.Way != devices.Outbound}
+		s.hosts[mac] = &host{local: a.packet.Way == devices.Outbound}
 	}
 	m := &member{segment: s, group: s.group(address), host: s.hosts[mac], Membership: Membership{Place: s.Place, Group: address, Host: key.host, First: utc(now)}}
+	m.group.local = m.group.local || m.host.local
 	a.members[key], s.members = m, append(s.members, m)
 	return m
 }

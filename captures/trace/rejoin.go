@@ -18,7 +18,7 @@ const (
 
 // host is one MAC address that has memberships.
 type host struct {
-	remote bool
+	local bool // it is the capturing host
 	// The latest signs that its link came up: one that proves it, and one that
 	// healthy hosts also give now and then.
 	proof, hint sign
@@ -81,7 +81,7 @@ func (a *analysis) linkEvent(r *pcap.Record) {
 		for _, s := range a.byName[word].segments {
 			var remote []*host
 			for _, h := range s.hosts {
-				if h.remote {
+				if !h.local {
 					remote = append(remote, h)
 				}
 			}

@@ -8,8 +8,11 @@ import (
 	"hilrig/captures/packet"
 )
 
-// maxSessions is how many runs of numbers a stream follows at once.
-const maxSessions = 16
+const (
+	// maxSessions is how many runs of numbers a stream follows at once.
+	maxSessions = 16
+	maxMissing  = 4
+)
 
 // session is one run of numbers in a stream, such as an RTP source or a burst of
 // probes. It counts from its first packet, but only matters once it is proven.
@@ -133,7 +136,7 @@ func (n *numbering) describe(stream *Stream, from, to int64) {
 		s.addEnds(from, to)
 		stream.plus(s.Tally)
 		for _, h := range s.holes {
-			stream.Missing = append(stream.Missing, Gap{utc(h.at), uint64(h.from) << (64 - s.bits) >> (64 - s.bits), uint64(h.to - h.from)})
+			stream.addGap(Gap{utc(h.at), uint64(h.from) << (64 - s.bits) >> (64 - s.bits), uint64(h.to - h.from)})
 		}
 		if s.packets > most {
 			most, stream.Numbering = s.packets, s.format.name
@@ -143,8 +146,16 @@ func (n *numbering) describe(stream *Stream, from, to int64) {
 			}
 		}
 	}
-	slices.SortStableFunc(stream.Missing, func(a, b Gap) int { return a.Time.Compare(b.Time) })
-	stream.Missing = stream.Missing[max(0, len(stream.Missing)-maxHoles):]
+}
+
+func (s *Stream) addGap(gap Gap) {
+	at := len(s.Missing)
+	for at > 0 && s.Missing[at-1].Count < gap.Count {
+		at--
+	}
+	if at < maxMissing {
+		s.Missing = slices.Insert(s.Missing[:min(len(s.Missing), maxMissing-1)], at, gap)
+	}
 }
 
 // jitter is the estimate of RFC 3550, in nanoseconds.

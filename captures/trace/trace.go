@@ -91,7 +91,7 @@ type Stream struct {
 	// is Unnumbered then loss cannot be known, and the Tally is zero.
 	Numbering string `json:"numbering"`
 	Tally
-	// Missing holds the latest gaps.
+	// Missing holds the largest few of the recent gaps, the largest first.
 	Missing []Gap `json:"missing,omitempty"`
 	// These are of the largest session, where the packets carry their time.
 	SSRC        string  `json:"ssrc,omitempty"`

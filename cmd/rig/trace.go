@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,24 +60,49 @@ func traceCommand() *cobra.Command {
 	c.RunE = func(c *cobra.Command, paths []string) error {
 		if len(paths) == 0 {
 			return errors.New("name a capture file, or - for standard input")
-		} else if *list {
-			return listTrace(c.Context(), paths, options, *asJSON)
 		}
-		t, err := trace.Analyse(c.Context(), paths, options)
-		if err != nil {
+		return readingInput(c.Context(), paths, func(ctx context.Context) error {
+			if *list {
+				return listTrace(ctx, paths, options, *asJSON)
+			}
+			t, err := trace.Analyse(ctx, paths, options)
+			if err != nil {
+				return err
+			}
+			if *asJSON {
+				err = printJSON(os.Stdout, t)
+			} else {
+				err = printTrace(os.Stdout, t, *all)
+			}
+			if err == nil && t.Damaged {
+				return exitMistake
+			}
 			return err
-		}
-		if *asJSON {
-			err = printJSON(os.Stdout, t)
-		} else {
-			err = printTrace(os.Stdout, t, *all)
-		}
-		if err == nil && t.Damaged {
-			return exitMistake
-		}
-		return err
+		})
 	}
 	return c
+}
+
+// readingInput abandons work when ctx ends, even in a read that blocks. Ctrl-C
+// also ends a capture that is piped in, so that is given a moment to finish.
+func readingInput(ctx context.Context, paths []string, work func(context.Context) error) error {
+	var grace time.Duration
+	if slices.Contains(paths, "-") {
+		grace = 2 * time.Second
+	}
+	done := make(chan error, 1)
+	go func() { done <- work(context.WithoutCancel(ctx)) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(grace):
+		return context.Cause(ctx)
+	}
 }
 
 // listedEntry is one line of `rig trace --list --json`.

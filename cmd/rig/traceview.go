@@ -233,7 +233,7 @@ func (v traceView) memberships() {
 func (v traceView) timeline() {
 	rows, routine := table{{">AT", "ON", "HOST", "EVENT", "GROUP", "ONLY FROM"}}, v.routine()
 	for _, e := range v.Timeline {
-		if v.all || len(v.Timeline) <= traceRows || e.Type != "query" && e.Type != "report" && !routine(e.Group) {
+		if !routine(e.Group) && (v.all || len(v.Timeline) <= traceRows || e.Type != "query" && e.Type != "report") {
 			rows = append(rows, []string{
 				v.at(e.Time), placeName(e.Place, ""), e.Host.String(), e.Protocol + " " + e.Type, ifAny(e.Group, e.Group.String()), addressList(e.Sources),
 			})
