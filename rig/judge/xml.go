@@ -3,7 +3,6 @@ package judge
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 
@@ -20,7 +19,10 @@ var errLongToken = fmt.Errorf("a tag or a run of text is longer than the limit o
 // toUTF8 decodes a document by its byte order mark, or else by its declaration.
 func toUTF8(r io.Reader) (io.Reader, error) {
 	in := bufio.NewReader(r)
-	start, _ := in.Peek(200)
+	var start []byte // up to the first ">", which is all that a live console may have sent
+	for n := 1; n <= 200 && len(start) == n-1 && !hasSuffix(start, ">"); n++ {
+		start, _ = in.Peek(n)
+	}
 	if hasPrefix(start, "\xff\xfe") || hasPrefix(start, "\xfe\xff") {
 		return transform.NewReader(in, unicode.BOMOverride(transform.Nop)), nil
 	}
@@ -34,8 +36,7 @@ func toUTF8(r io.Reader) (io.Reader, error) {
 	return in, nil
 }
 
-// tokenReader fills each read, so that how the bytes were cut cannot matter,
-// and refuses a token that never ends.
+// tokenReader refuses a token that never ends.
 type tokenReader struct {
 	io.Reader
 	sinceToken int
@@ -45,11 +46,8 @@ func (t *tokenReader) Read(p []byte) (int, error) {
 	if t.sinceToken > maxToken {
 		return 0, errLongToken
 	}
-	n, err := io.ReadFull(t.Reader, p)
+	n, err := t.Reader.Read(p)
 	t.sinceToken += n
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		err = nil
-	}
 	return n, err
 }
 
