@@ -60,7 +60,7 @@ func OpenCommand(args []string, dir string) (Conn, error) {
 // Close stops the program. If that had ended by itself, the error says how.
 func (p *program) Close() error {
 	exit, err := p.process.Stop()
-	if err == nil && !exit.Stopped {
+	if err == nil && (!exit.Stopped || exit.Code > 0) {
 		err = fmt.Errorf("%s ended with %v", p.name, exit)
 		if said := p.stderr.String(); said != "" {
 			err = fmt.Errorf("%w: %q", err, said)

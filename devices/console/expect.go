@@ -196,12 +196,12 @@ func (w *wait) await(ctx context.Context, limit time.Duration) (Chunk, bool, err
 }
 
 func (w *wait) test(text []byte, whole bool) int {
-	if found := w.never.find(text); found != nil && (whole || w.never.closed) {
+	if found := w.never.findSettled(text, whole); found != nil {
 		w.forbidden, w.match.Line = true, string(text)
 		return found[1]
 	}
-	found := w.want.find(text)
-	if found == nil || !whole && !w.want.closed {
+	found := w.want.findSettled(text, whole)
+	if found == nil {
 		return -1
 	}
 	w.match.Line = string(text)

@@ -46,6 +46,16 @@ func compile(expression string) (*pattern, error) {
 	return p, nil
 }
 
+// findSettled is find for a line that may not be whole yet. It passes over a
+// match that more text might change.
+func (p *pattern) findSettled(text []byte, whole bool) []int {
+	found := p.find(text)
+	if found == nil || whole || p.closed || len(text)-found[1] > maxLine/8 {
+		return found
+	}
+	return nil
+}
+
 // find returns a match as FindSubmatchIndex does. A nil pattern matches nothing.
 func (p *pattern) find(text []byte) []int {
 	if p == nil {

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"time"
-
-	"github.com/charmbracelet/x/ansi"
 )
 
 const (
@@ -114,8 +112,8 @@ func (s *scanner) passEcho(text []byte, ended bool) {
 
 // plain returns a line without its colours, cursor movements and line ends.
 func plain(line []byte) []byte {
-	if bytes.IndexByte(line, ansi.ESC) >= 0 {
-		line = []byte(ansi.Strip(string(line)))
+	if bytes.IndexByte(line, escape) >= 0 {
+		line = stripCSI(line)
 	}
 	for len(line) > 0 && (line[0] == '\r' || line[0] == 0) {
 		line = line[1:]
@@ -124,4 +122,25 @@ func plain(line []byte) []byte {
 		line = line[:len(line)-1]
 	}
 	return line
+}
+
+const escape = 0x1b
+
+// stripCSI removes sequences of the form ESC [ ... letter, and nothing else. A
+// full terminal parser takes a byte of line noise for the start of a control
+// string, and drops the text after it.
+func stripCSI(line []byte) []byte {
+	text := make([]byte, 0, len(line))
+	for {
+		before, rest, found := bytes.Cut(line, []byte{escape})
+		if text = append(text, before...); !found {
+			return text
+		}
+		if line = rest; len(line) > 0 && line[0] == '[' {
+			for line = line[1:]; len(line) > 0 && line[0] >= ' ' && line[0] < '@'; {
+				line = line[1:]
+			}
+			line = line[min(1, len(line)):]
+		}
+	}
 }

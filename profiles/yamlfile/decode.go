@@ -148,7 +148,7 @@ func (d *decoder) structure(n *yaml.Node, v reflect.Value, what string) error {
 		case known:
 			return inner.value(value, v.FieldByIndex(index), key.Value)
 		case d.strict && !slices.Contains(d.others, key.Value):
-			return d.at(key).Errorf("%s", Unknown("key", key.Value, slices.Sorted(maps.Keys(fields.keys))))
+			return d.at(key).Errorf("%s", Unknown("key", key.Value, slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(d.others), maps.Keys(fields.keys))))))
 		}
 		return nil
 	})

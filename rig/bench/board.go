@@ -200,7 +200,7 @@ func lockNames(path, entry string, all ...Checked) []string {
 	names := []string{fmt.Sprintf("%s of bench %.6x", entry, sha256.Sum256([]byte(path)))}
 	for _, keys := range all {
 		if identity := keys.Identity(); identity != "" {
-			names = append(names, identity)
+			names = append(names, strings.ToLower(identity)) // serial numbers match in either case
 		}
 	}
 	return names

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"hilrig/devices"
+	"hilrig/devices/console"
 	"hilrig/rig"
 	"hilrig/rig/bench"
 )
@@ -68,11 +70,19 @@ func (h *Hold) open(ctx context.Context) (usable bool, err error) {
 	return true, nil
 }
 
-// Boards returns the held boards by role.
+// Boards returns the held boards by role. While a USB console is connected, a
+// board's identity is that unit's serial number, even if the bench names a port.
 func (h *Hold) Boards() map[string]rig.Board {
 	boards := map[string]rig.Board{}
 	for i, b := range h.boards {
-		boards[h.roles[i]] = b.Describe()
+		described := b.Describe()
+		if s := b.stream.Load(); s != nil {
+			conn, _ := s.Link()
+			if port, isPort := conn.(*console.Port); isPort {
+				described.Identity = cmp.Or(port.USB.Serial, described.Identity)
+			}
+		}
+		boards[h.roles[i]] = described
 	}
 	return boards
 }

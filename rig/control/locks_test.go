@@ -1,0 +1,109 @@
+package control
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"hilrig/rig"
+	"hilrig/rig/bench"
+)
+
+// bare is a bench whose boards have only locks. Each controller of it stands for a process.
+func bare(t *testing.T, names ...string) *Controller {
+	b := &bench.Bench{}
+	for _, name := range names {
+		b.Boards = append(b.Boards, &bench.Board{Name: name, Platform: "p", Tags: []string{name}, Safe: "leave", Locks: []string{t.Name() + name}})
+	}
+	return New(b)
+}
+
+func TestHoldsNeitherOverlapNorDeadlock(t *testing.T) {
+	names := []string{"a", "b", "c"}
+	users := map[string]*atomic.Int32{"a": {}, "b": {}, "c": {}}
+	var all sync.WaitGroup
+	for i := range 6 {
+		c := bare(t, names...)
+		all.Go(func() {
+			for range 20 {
+				h, err := c.Hold(t.Context(), Request{Boards: map[string]Want{"x": {Name: names[i%3]}, "y": {Name: names[(i+1+i/3)%3]}}})
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				for _, step := range []int32{1, -1} {
+					for _, b := range h.Boards() {
+						if users[b.Name].Add(step) > 1 {
+							t.Errorf("%s has two holders", b.Name)
+						}
+					}
+				}
+				_ = h.Release()
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestABusyBoardIsPassedOverThenWaitedFor(t *testing.T) {
+	first := holdOne(t, bare(t, "a", "b"), Want{})
+	c := bare(t, "a", "b")
+	if got := holdOne(t, c, Want{}).Boards()[""].Name; got != "b" {
+		t.Fatalf("got %s", got)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	_, err := c.Hold(ctx, Request{Boards: map[string]Want{"": {Name: "a"}}})
+	wantFault(t, err, rig.NoBoard, "a is held by process")
+
+	h, err := c.Hold(t.Context(), Request{Boards: map[string]Want{"": {}}, Waiting: func(string) { _ = first.Release() }})
+	must(t, err)
+	if got := h.Boards()[""].Name; got != "a" {
+		t.Fatalf("got %s", got)
+	}
+	must(t, c.Close())
+}
+
+func TestWhatCanNeverBeHeldIsBlockedAtOnce(t *testing.T) {
+	c := bare(t, "a")
+	_, err := c.Hold(t.Context(), Request{Boards: map[string]Want{"": {Platform: "p", Tags: []string{"ble"}}}})
+	wantFault(t, err, rig.NoBoard, "the bench has no board with platform p and the tags ble")
+	_, err = c.Hold(t.Context(), Request{Boards: map[string]Want{"x": {}, "y": {}}})
+	wantFault(t, err, rig.NoBoard, "too few boards")
+	_, err = c.Hold(t.Context(), Request{Devices: []string{"sniffer"}})
+	wantFault(t, err, rig.MissingPrerequisite, "sniffer")
+
+	h, err := c.Hold(t.Context(), Request{Boards: map[string]Want{"x": {Platform: "qemu_cortex_m3"}, "y": {Platform: "qemu_cortex_m3"}}})
+	must(t, err)
+	if boards := h.Boards(); boards["x"].Identity == boards["y"].Identity {
+		t.Errorf("boards on demand are not told apart: %+v", boards)
+	}
+	must(t, h.Release())
+}
+
+func TestAssignFindsAWayIfThereIsOne(t *testing.T) {
+	boards := []*bench.Board{{}, {}, {}, {}}
+	var possible func(choices [][]*bench.Board, taken []*bench.Board) bool
+	possible = func(choices [][]*bench.Board, taken []*bench.Board) bool {
+		return len(choices) == 0 || slices.ContainsFunc(choices[0], func(b *bench.Board) bool {
+			return !slices.Contains(taken, b) && possible(choices[1:], append(taken, b))
+		})
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		choices := rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(boards), 1, 3), 1, 4).Draw(t, "choices")
+		chosen := assign(choices)
+		if (chosen != nil) != possible(choices, nil) {
+			t.Fatalf("got %v", chosen)
+		}
+		for role, b := range chosen {
+			if !slices.Contains(choices[role], b) || slices.Index(chosen, b) != role {
+				t.Fatalf("got %v", chosen)
+			}
+		}
+	})
+}
