@@ -3,6 +3,7 @@
 package zephyr
 
 import (
+	"bytes"
 	"cmp"
 	"debug/elf"
 	"fmt"
@@ -41,11 +42,13 @@ func Load(path string, options Options) (*firmware.Firmware, error) {
 	f.Hashes = map[string]string{}
 	if f.Native != "" {
 		f.ELF = f.Native
+		b.dropUnprintedRunID(f)
 		f.Hashes[f.Native], err = firmware.DigestFile(f.Native)
 		return f, err
 	}
 	if b != nil {
 		f.ELF = existing(filepath.Join(b.main, "zephyr", "zephyr.elf"))
+		b.dropUnprintedRunID(f)
 	}
 	if b != nil && b.dir == path {
 		if options.Address != nil {
@@ -65,6 +68,19 @@ func Load(path string, options Options) (*firmware.Firmware, error) {
 		f.ELF = path
 	}
 	return f, nil
+}
+
+// dropUnprintedRunID clears a RunID that the firmware has no code to print.
+// Twister gives every build one, but it may not reach a unit test or the
+// images of a sysbuild.
+func (b *build) dropUnprintedRunID(f *firmware.Firmware) {
+	if f.RunID == "" || b.main == b.dir && filepath.Base(f.Native) != "testbinary" {
+		return
+	}
+	data, err := os.ReadFile(f.ELF)
+	if err == nil && bytes.HasPrefix(data, []byte(elf.ELFMAG)) && !bytes.Contains(data, []byte("RunID: ")) {
+		f.RunID = ""
+	}
 }
 
 // loadFile loads one image, with the settings of the build b that it lies in, if any.

@@ -264,3 +264,14 @@ func TestRecordings(t *testing.T) {
 		equal(t, string(got), want)
 	}
 }
+
+func TestRunIDThatNeverReachedTheImage(t *testing.T) {
+	for program, want := range map[string]string{"\x7fELF RunID: abc": "abc", "\x7fELF": ""} {
+		dir := t.TempDir()
+		succeed(t, os.WriteFile(dir+"/testbinary", []byte(program), 0o755))
+		succeed(t, os.WriteFile(dir+"/run_id.txt", []byte("abc"), 0o644))
+		f, err := Load(dir, Options{})
+		succeed(t, err)
+		equal(t, f.RunID, want)
+	}
+}

@@ -26,6 +26,7 @@ type board struct {
 	turn     sync.Mutex
 	off      *offState // while this hold has the power off
 	prepared bool      // a flash has begun, so the post script is due
+	booted   bool      // this hold has started firmware
 
 	opening  sync.Mutex
 	closed   bool

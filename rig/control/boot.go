@@ -139,8 +139,12 @@ func (b *board) flash(ctx context.Context, f *firmware.Firmware, log io.Writer, 
 
 // start runs new firmware if the flasher has not, and settles where its output begins.
 func (b *board) start(ctx context.Context, s *console.Stream, outcome flash.Outcome, done *flashed) (err error) {
+	// QEMU's reset leaves the last firmware's UART interrupts on, and the next
+	// hangs on early input. So only a first boot makes do with one.
+	resets := b.Lines[bench.ResetLine] != nil || b.emulator != nil && !b.booted
+	b.booted = true
 	switch {
-	case outcome.Halted && b.Power != nil && b.emulator == nil && b.Lines[bench.ResetLine] == nil:
+	case outcome.Halted && b.Power != nil && !resets:
 		_, done.start, err = b.cycle(ctx, b.OffTime)
 	case outcome.Halted:
 		_, done.start, err = b.reset(ctx)

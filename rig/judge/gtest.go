@@ -71,8 +71,8 @@ func (g *gtest) tagged(tag, rest []byte) bool {
 	case "==========":
 		g.moveOn()
 		if count, ok := cutPrefix(rest, "Running "); ok {
-			g.round, g.finished = gtestRound{begun: true}, false
-			g.round.announced, _, _ = number(count)
+			g.round, g.finished = gtestRound{}, false
+			g.round.announced, _, g.round.begun = number(count) // Pigweed's runner says "all"
 		} else if n, _, ok := number(rest); ok {
 			if g.round.ended {
 				g.round = gtestRound{}

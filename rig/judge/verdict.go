@@ -166,6 +166,8 @@ func (j *Judge) interruption(job *rig.Job, v *verdict, missing string) *entry {
 		return cause
 	case missing == "" && !anyOpen(v.cases):
 		return nil
+	case f != nil && end.How == rig.Exited && hasPrefix(j.stderr.last, "sys_arch_reboot called"):
+		return problem(rig.Reset, "the firmware rebooted, which ends a native program")
 	}
 	how := "the output ended"
 	if end.How == rig.Exited {

@@ -99,8 +99,5 @@ func (j *job) fitScenario(f *firmware.Firmware) {
 		// A test that does not use ztest prints only the final line, and is one case.
 		c.Format, c.Patterns = rig.FormatPatterns, []string{`PROJECT EXECUTION SUCCESSFUL\s*$`}
 		c.Expect = []rig.Expect{{Never: `^ ?FAIL - `}}
-		if f.RunID != "" {
-			c.Proof = "RunID: " + f.RunID
-		}
 	}
 }
