@@ -3,13 +3,11 @@ package nic
 import (
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
 	"hilrig/devices/usb"
 )
 
-// Examine checks that the interface is there, and that this process may set
-// it up as the keys say. It changes nothing.
+// Examine checks that the interface is there, and that setting it up as the
+// keys say would not disturb the default route. It changes nothing.
 func (c Config) Examine() error {
 	if c.Virtual {
 		return nil
@@ -18,14 +16,7 @@ func (c Config) Examine() error {
 	if err != nil || c.setUp().IsZero() {
 		return err
 	}
-	if err := at.visit(c.mayDisturb); err != nil {
-		return err
-	}
-	var sets [2]unix.CapUserData
-	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
-		return explain("set "+at.Name+" up", unix.EPERM)
-	}
-	return nil
+	return at.visit(c.mayDisturb)
 }
 
 // locate finds the interface where the bench file says it is.

@@ -76,7 +76,7 @@ func Examine(ctx context.Context, b *bench.Bench, isolate func(context.Context) 
 	for _, name := range slices.Sorted(maps.Keys(b.NICs)) {
 		nic := b.NICs[name]
 		checks = append(checks, check{Finding: Finding{Subject: name, Part: "nic", At: nic.At.String()},
-			run: unlessOff(name, nic.Power, site, func(context.Context) error { return findNIC(nic) })})
+			run: unlessOff(name, nic.Power, site, func(context.Context) error { return nic.Examine() })})
 		if p := nic.Power; p != nil {
 			checks = append(checks, partCheck(name, bench.Part{Role: "power", Driver: p.Driver, Keys: p.Keys, At: p.At}, site))
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -61,21 +60,4 @@ func hasCapabilities(namespaces bool) error {
 		return err
 	}
 	return fmt.Errorf("changing and capturing the machine's own NICs takes capabilities; run: sudo setcap cap_net_admin,cap_net_raw+ep %s", program)
-}
-
-func findNIC(nic *bench.NIC) error {
-	switch {
-	case nic.Virtual:
-		return nil
-	case nic.USB.Given():
-		_, _, err := nic.USB.FindNode(usb.NIC, usb.FirstInterface)
-		return err
-	}
-	netns, name := captures.SplitInterface(nic.Interface)
-	return host.InNetNS(netns, func() error {
-		if _, err := net.InterfaceByName(name); err != nil {
-			return fmt.Errorf("there is no interface %s; ip link lists them", nic.Interface)
-		}
-		return nil
-	})
 }
