@@ -89,6 +89,7 @@ func TestGo(t *testing.T) {
 		one("packages", events("a", "run T")+events("b", "run T", "pass T", "pass -")+events("c", "skip -")+events("a", "pass T", "output - ok  \ta\t(cached)", "pass -"), 0, "a.T b.T", "cache"),
 		one("a subtest fails", events("a", "run T", "run T/x/y", "fail T/x/y", "fail T", "fail -"), 1, "a.T/x/y=assertion", ""),
 		one("a parent fails alone", events("a", "run T", "run T/x", "pass T/x", "fail T", "fail -"), 1, "a.T=assertion a.T/x", ""),
+		one("a subtest panics", events("a", "run T", "run T/x", "fail T/x", "output T panic: boom", "fail T", "fail -"), 1, "a.T/x=crash", "boom"),
 		one("count", events("a", "run T", "fail T", "run T", "pass T", "fail -"), 1, "a.T=flaky", ""),
 		one("benchmark", events("a", "run BenchmarkX", "output BenchmarkX 10 5 ns/op", "pass -"), 0, "a.BenchmarkX", ""),
 		one("timeout", events("a", "run P", "pause P", "run T", "output T panic: test timed out after 1s", "fail -"), 1, "a.P=not_reached a.T=timeout", ""),

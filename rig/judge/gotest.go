@@ -29,10 +29,10 @@ type goPackage struct {
 // goCase is an attempt that has not ended.
 type goCase struct {
 	*entry
-	output         goOutput
-	parent         *goCase
-	paused, timed  bool // timed is true once a benchmark has printed its figures
-	childrenFailed bool
+	output        goOutput
+	parent        *goCase
+	paused, timed bool   // timed is true once a benchmark has printed its figures
+	failedChild   *entry // the subtest that failed last
 }
 
 // goOutput is what a test printed: its latest lines, or those from its panic on.
@@ -154,13 +154,17 @@ func (g *goTest) conclude(p *goPackage, c *goCase, reason rig.Reason, detail str
 	delete(p.open, c.alias)
 	if reason.Status().Bad() {
 		p.failures++
-		if c.parent != nil {
-			c.parent.childrenFailed = true
-		}
-		if c.hidden && c.childrenFailed && reason != rig.Crash {
+		culprit := c.failedChild
+		switch {
+		case c.hidden && culprit != nil && reason != rig.Crash:
 			reason = ""
-		} else {
-			c.hidden = false
+		case c.hidden && culprit != nil && culprit.detail == "": // a subtest's panic is printed under its parent
+			culprit.reason, culprit.detail, reason = reason, detail, ""
+		default:
+			c.hidden, culprit = false, c.entry
+		}
+		if c.parent != nil {
+			c.parent.failedChild = culprit
 		}
 	}
 	g.finish(c.entry, reason, detail)

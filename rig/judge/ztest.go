@@ -17,11 +17,12 @@ type ztest struct {
 	*book
 	judge *Judge
 
-	suite   string   // the open suite, or "" between suites or if its header was lost
-	block   []*entry // cases started since the last suite ended
-	started map[string]bool
-	name    []byte // scratch
-	last    []byte // the last line that might have been a result
+	suite      string   // the open suite, or "" between suites or if its header was lost
+	block      []*entry // cases started since the last suite ended
+	started    map[string]bool
+	name       []byte // scratch
+	last       []byte // the last line that might have been a result
+	lastLikely bool   // it holds part of one
 
 	checks      excerpt           // failed checks of the running case
 	messageNext bool              // the next line is a check's message
@@ -29,10 +30,10 @@ type ztest struct {
 	function    string            // of the last of those
 	remarks     excerpt           // other lines that explain a failed run
 
-	summary      ztestSummary
-	failedSuites []string
-	runIDs       []string
-	failed       bool // a final line said so
+	summary     ztestSummary
+	failedSuite string // the last one that said so
+	runIDs      []string
+	failed      bool // a final line said so
 }
 
 func newZtest(j *Judge) parser {
@@ -44,13 +45,13 @@ func (z *ztest) line(l *line) bool {
 		z.messageNext = false
 		return false
 	}
-	if l.has(" - ") && (z.summaryLine(l) || z.caseLine(l)) || z.suiteLine(l) || z.closingLine(l) {
-		z.messageNext, z.last = false, z.last[:0]
+	if l.may(" -") && (z.summaryLine(l) || z.caseLine(l)) || z.suiteLine(l) || z.closingLine(l) {
+		z.messageNext, z.last, z.lastLikely = false, z.last[:0], false
 		return true
 	}
 	z.remark(l)
-	if z.running != nil && (l.has(" seconds") || l.has("PASS") || l.has("FAIL") || !bytes.Contains(z.last, []byte(" - "))) {
-		z.last = append(z.last[:0], head(l.text)...)
+	if likely := l.has("PASS") || l.has("FAIL") || hasSuffix(l.text, " seconds"); z.running != nil && (likely || !z.lastLikely) {
+		z.last, z.lastLikely = append(z.last[:0], head(l.text)...), likely
 	}
 	return false
 }
@@ -154,8 +155,8 @@ func (z *ztest) suiteLine(l *line) bool {
 		return false
 	}
 	z.lose(z.last)
-	if string(outcome) == "failed." && len(z.failedSuites) < maxCases {
-		z.failedSuites = append(z.failedSuites, string(name))
+	if string(outcome) == "failed." {
+		z.failedSuite = string(name)
 	}
 	z.endSuite(string(name))
 	return true
@@ -233,7 +234,7 @@ func (z *ztest) resemblesFinal(l *line) bool {
 
 // remark keeps the lines that explain a failure.
 func (z *ztest) remark(l *line) {
-	isCheck := l.has(" failed at ") && (l.has("Assertion failed") || l.has("Expectation failed") || l.has("Assumption failed"))
+	isCheck := l.has("Assertion failed at ") || l.has("Expectation failed at ") || l.has("Assumption failed at ")
 	isMessage := z.messageNext && !isCheck
 	z.messageNext = isCheck
 	switch {
@@ -256,25 +257,21 @@ func (z *ztest) remark(l *line) {
 
 func (z *ztest) end(*rig.Job) string {
 	z.checkSummary()
-	failedIn := map[string]bool{}
+	explained := z.failures > 0
 	for _, e := range z.cases {
 		suite, name, _ := strings.Cut(e.name, ".")
 		if short, ok := strings.CutPrefix(name, "test_"); ok && z.judge.usesAliases() {
 			e.alias = suite + "." + short
 		}
-		if e.bad() || e.lost && !e.hidden {
-			failedIn[suite] = true
-		}
-	}
-	for _, suite := range z.failedSuites {
-		if len(failedIn) == 0 && z.failures == 0 {
-			z.complain(rig.Mismatch, "suite %s says that it failed, but none of its cases did", suite)
-		}
+		explained = explained || e.lost && !e.hidden
 	}
 	switch {
-	case z.failed && len(z.remarks) > 0 && z.failures == 0:
+	case explained:
+	case z.failedSuite != "":
+		z.complain(rig.Mismatch, "suite %s says that it failed, but none of its cases did", z.failedSuite)
+	case z.failed && len(z.remarks) > 0:
 		z.complain(rig.Assertion, "%s", z.remarks)
-	case z.failed && len(failedIn) == 0 && z.failures == 0:
+	case z.failed:
 		z.complain(rig.Mismatch, "the final line is %s, but no case failed", ztestFailed)
 	}
 	if z.running != nil {

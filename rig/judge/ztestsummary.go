@@ -35,14 +35,15 @@ func (z *ztest) summaryLine(l *line) bool {
 	if !l.may("[]") {
 		return false
 	}
-	if before, rest, ok := cut(l.text, "]: pass = "); ok && l.has("SUITE ") {
+	if l.has("SUITE ") && l.has("]: pass = ") {
+		before, rest, _ := cut(l.text, "]: pass = ")
 		if n, ok := numbers(rest, ", fail = ", ", skip = ", ", total = ", " "); ok && len(z.summary.tallies) < maxCases {
 			z.lose(z.last)
 			suite := string(before[bytes.LastIndexByte(before, '[')+1:])
 			z.summary.tallies = append(z.summary.tallies, ztestTally{suite, n[0], n[1], n[2], n[3], l.number})
 			z.suite = ""
 			if l.has("SUITE FAIL") {
-				z.failedSuites = append(z.failedSuites, suite)
+				z.failedSuite = suite
 			}
 		}
 		return true
