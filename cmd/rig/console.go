@@ -42,7 +42,7 @@ func consoleCommand() *cobra.Command {
 		Use:   "console BOARD",
 		Short: "Open a terminal on a board's console",
 		Long:  "Open a terminal on a board's console. Ctrl-] ends it; every other key goes to the board.\nIt follows a port that goes away and comes back.",
-		Args:  usage(1, 1),
+		Args:  exactly("BOARD"),
 	}
 	r := reachFlags(c)
 	c.Flags().Var(spanFlag{&t.span}, "for", "end after this time")
@@ -130,7 +130,7 @@ func (t *terminal) forward(ctx context.Context, s control.Session) error {
 func (t *terminal) show(chunk control.Chunk) error {
 	if chunk.Gap != nil {
 		t.midLine = false
-		fmt.Fprintf(os.Stderr, "\r\n[the console was away for %v]\r\n", chunk.Gap.To.Sub(chunk.Gap.From).Round(time.Millisecond))
+		fmt.Fprintf(os.Stderr, "\r\n[%v]\r\n", chunk.Gap)
 	}
 	var out []byte
 	for _, char := range chunk.Data {

@@ -51,11 +51,12 @@ func statusOf(err error) int {
 	return int(exitMistake)
 }
 
-// exactly requires one argument for each name, and says which is missing.
+// exactly requires one argument for each name, and says which is missing. A name
+// in brackets may be left out.
 func exactly(names ...string) cobra.PositionalArgs {
 	return func(c *cobra.Command, args []string) error {
 		switch {
-		case len(args) < len(names):
+		case len(args) < len(names) && names[len(args)][0] != '[':
 			return fmt.Errorf("%s is missing; usage: %s", names[len(args)], c.UseLine())
 		case len(args) > len(names):
 			return fmt.Errorf("unexpected argument %q; usage: %s", args[len(names)], c.UseLine())

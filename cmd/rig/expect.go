@@ -14,7 +14,7 @@ func expectCommand() *cobra.Command {
 		Use:     "expect BOARD [PATTERN]",
 		Short:   "Wait for a line on a board's console, and print it",
 		Example: "  rig expect dk1 'joined \\S+' --within 5s\n  rig expect dk1 --never FAULT --within 1m",
-		Args:    usage(1, 2),
+		Args:    exactly("BOARD", "[PATTERN]"),
 	}
 	waitFlags(c, &a.Never, &a.Within)
 	return runVerb(c, func(args []string) (action.Action, control.Request, error) {

@@ -18,7 +18,7 @@ func flashCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "flash BOARD FIRMWARE",
 		Short: "Write an image or a Zephyr build folder to a board, verify it and start it",
-		Args:  usage(2, 2),
+		Args:  exactly("BOARD", "FIRMWARE"),
 	}
 	var address *uint64
 	addressFlag(c, &address)

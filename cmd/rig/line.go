@@ -13,7 +13,7 @@ func lineCommand() *cobra.Command {
 		Use:     "line BOARD NAME [on|off|pulse]",
 		Short:   "Drive, read or time one of a board's lines",
 		Example: "  rig line dk1 button pulse --for 200ms\n  rig line dk1 led --edges 10",
-		Args:    usage(2, 3),
+		Args:    exactly("BOARD", "NAME", "[STATE]"),
 	}
 	c.Flags().Var(spanFlag{&a.For}, "for", "the width of a pulse (default: the line's pulse)")
 	c.Flags().StringVar(&a.Expect, "expect", "", "wait for the line to be in this `state`, on or off")

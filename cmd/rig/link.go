@@ -15,7 +15,7 @@ func linkCommand() *cobra.Command {
 		Use:     "link NIC [up|down]",
 		Short:   "Change one of the bench's NICs, or read it",
 		Example: "  rig link dut0 up --address 192.0.2.2/24 --carrier on\n  rig link dut0 --power cycle",
-		Args:    usage(1, 2),
+		Args:    exactly("NIC", "[STATE]"),
 	}
 	flags := c.Flags()
 	flags.StringVar(&a.Power, "power", "", "switch a USB NIC to this `state`: on, off or cycle")

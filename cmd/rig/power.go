@@ -14,7 +14,7 @@ func powerCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "power BOARD [on|off|cycle|status]",
 		Short: "Switch a board's power, or read it",
-		Args:  usage(1, 2),
+		Args:  exactly("BOARD", "[STATE]"),
 	}
 	c.Flags().Var(spanFlag{&a.For}, "for", "how long a cycle stays off (default: the bench's off_time)")
 	return runVerb(c, func(args []string) (action.Action, control.Request, error) {

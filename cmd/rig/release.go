@@ -14,7 +14,7 @@ func releaseCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "release BOARD | --all",
 		Short: "Let go of the GPIO lines and emulated boards that earlier commands left held",
-		Args:  usage(0, 1),
+		Args:  exactly("[BOARD]"),
 	}
 	r, asJSON := reachFlags(c), jsonFlag(c)
 	all := c.Flags().Bool("all", false, "let go of everything, on every bench, even if it is in use")

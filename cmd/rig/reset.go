@@ -12,7 +12,7 @@ func resetCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "reset BOARD",
 		Short: "Restart a board by its reset line, its probe or its power",
-		Args:  usage(1, 1),
+		Args:  exactly("BOARD"),
 	}
 	c.Flags().StringVar(&a.Mode, "mode", "", "hold this `line`, such as boot, active through the reset")
 	return runVerb(c, func(args []string) (action.Action, control.Request, error) {

@@ -13,7 +13,7 @@ func sendCommand() *cobra.Command {
 		Use:     "send BOARD LINE",
 		Short:   "Type a line on a board's console, and wait for its reply",
 		Example: `  rig send dk1 'get id' --expect 'id=(?P<id>\w{8})'`,
-		Args:    usage(2, 2),
+		Args:    exactly("BOARD", "LINE"),
 	}
 	c.Flags().StringVar(&a.Expect, "expect", "", "wait for a line after the echo that matches this `pattern`, and print it")
 	c.Flags().Var(spanFlag{&a.Every}, "every", "send the line again at this interval")

@@ -128,16 +128,6 @@ func (f spanFlag) String() string {
 	return f.Duration.String()
 }
 
-// usage checks the number of a command's arguments, and shows its form if that is wrong.
-func usage(least, most int) cobra.PositionalArgs {
-	return func(c *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return fmt.Errorf("usage: %s", c.UseLine())
-		}
-		return nil
-	}
-}
-
 // optional returns an argument, or "" if there are not that many.
 func optional(args []string, i int) string {
 	if i < len(args) {

@@ -221,12 +221,12 @@ func (w *wait) expired() error {
 	if w.scan.partial(true, w.test) {
 		return nil
 	}
-	if err := w.stream.explain(context.DeadlineExceeded); !errors.Is(err, context.DeadlineExceeded) {
+	if err := w.stream.Away(); err != nil {
 		return err
 	}
 	switch {
 	case w.scan.deaf:
-		return &Unmet{Text: fmt.Sprintf("%q was not echoed within %v; %s. If this board never echoes, give its console echo: false", *w.Send, w.Within, w.saw())}
+		return &Unmet{Text: fmt.Sprintf("%q was not echoed within %v; %s (a board that never echoes needs echo: false on its console)", *w.Send, w.Within, w.saw())}
 	case w.want != nil:
 		return &Unmet{Text: fmt.Sprintf("wanted `%s` within %v; %s", w.Want, w.Within, w.saw())}
 	}

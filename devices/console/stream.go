@@ -65,9 +65,14 @@ func (o Options) newline() string {
 
 // Gap is a time for which a console was away. Whatever the board printed then is lost.
 type Gap struct {
-	From, To time.Time
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
 	// Expected is true if the rig had caused it, as by flashing the board.
-	Expected bool
+	Expected bool `json:"expected"`
+}
+
+func (g Gap) String() string {
+	return fmt.Sprint("the console was away for ", g.To.Sub(g.From).Round(time.Millisecond))
 }
 
 // Stream is a console that is read all the time, and reconnected whenever it
@@ -283,10 +288,18 @@ func (s *Stream) absence() error {
 // explain blames a deadline on the console if that is away, so that the
 // board's silence is never taken for a hang.
 func (s *Stream) explain(err error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if errors.Is(err, context.DeadlineExceeded) && s.conn == nil && !s.excused && s.why != nil {
-		return s.absence()
+	if errors.Is(err, context.DeadlineExceeded) {
+		return cmp.Or(s.Away(), err)
 	}
 	return err
+}
+
+// Away says why the console is not there, or returns nil if it is, or is excused.
+func (s *Stream) Away() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn != nil || s.excused || s.why == nil {
+		return nil
+	}
+	return s.absence()
 }

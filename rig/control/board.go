@@ -20,7 +20,8 @@ type board struct {
 	*bench.Board
 	hold *Hold
 	// stream is nil until the console is opened.
-	stream atomic.Pointer[console.Stream]
+	stream  atomic.Pointer[console.Stream]
+	watched atomic.Bool // it has had a reader
 
 	// turn is held through a power change, a reset or a flash.
 	turn     sync.Mutex

@@ -231,3 +231,18 @@ func TestAClientSharesTheHoldAndItsJournal(t *testing.T) {
 	_, err = client.Do(t.Context(), power("on"))
 	wantFault(t, err, rig.NoBoard, "has ended")
 }
+
+func TestAGapInMidOutputIsReported(t *testing.T) {
+	p := play(t, "dk")
+	c, err := holdOne(t, controllerOf(p), Want{}).Console(t.Context(), "")
+	must(t, err)
+	for _, gapped := range []bool{false, true} {
+		p.with(p.boot)
+		_, err = readUntil(t, c, "done old\n")
+		if must(t, err); (c.Missed() != nil) != gapped {
+			t.Fatalf("got %v", c.Missed())
+		}
+		p.with(p.unplug)
+	}
+	wantFault(t, c.Missed(), rig.Console, "dk: the console was away")
+}

@@ -45,7 +45,7 @@ func (h *Hold) Boot(ctx context.Context, role string, f *firmware.Firmware, log 
 	}); err != nil {
 		return nil, err
 	}
-	return &Boot{done.verified, done.notes, &Console{b, s.From(done.start)}}, nil
+	return &Boot{done.verified, done.notes, &Console{board: b, reader: s.From(done.start)}}, nil
 }
 
 func (b *board) doFlash(ctx context.Context, a *action.Flash, o *rig.Observation) error {

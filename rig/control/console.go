@@ -46,11 +46,21 @@ func (b *board) witness(ctx context.Context) (*console.Stream, error) {
 	return b.console(ctx)
 }
 
+// neededConsole is console for work that will wait for it, and tells a person why.
+func (b *board) neededConsole(ctx context.Context) (*console.Stream, error) {
+	s, err := b.console(ctx)
+	if r := b.hold.request; err == nil && r.ByHand && r.Waiting != nil {
+		if why := s.Away(); why != nil {
+			r.Waiting(fmt.Sprintf("%s: %v", b.Name, why))
+		}
+	}
+	return s, err
+}
+
 func (b *board) noteGap(gap console.Gap) {
-	away := gap.To.Sub(gap.From)
 	b.hold.observe(rig.Observation{
-		Action: "console", Device: b.Name, Started: gap.From, Seconds: away.Seconds(),
-		Summary: fmt.Sprintf("the console was away for %v", away.Round(time.Millisecond)),
+		Action: "console", Device: b.Name, Started: gap.From, Seconds: gap.To.Sub(gap.From).Seconds(),
+		Summary: gap.String(),
 		Values:  map[string]string{"expected": fmt.Sprint(gap.Expected)},
 	})
 }
@@ -62,6 +72,8 @@ type Chunk = console.Chunk
 type Console struct {
 	board  *board
 	reader *console.Reader
+	heard  bool
+	missed *rig.Fault
 }
 
 // Console returns a reader of what a board prints from now on.
@@ -70,14 +82,14 @@ func (h *Hold) Console(ctx context.Context, role string) (*Console, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := b.console(ctx)
+	s, err := b.neededConsole(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if h.request.ByHand {
-		return &Console{b, s.From(console.Position{})}, nil // with what an emulator printed since the last command
+	if b.watched.Store(true); h.request.ByHand {
+		return &Console{board: b, reader: s.From(console.Position{})}, nil // with what an emulator printed since the last command
 	}
-	return &Console{b, s.From(s.Now())}, nil
+	return &Console{board: b, reader: s.From(s.Now())}, nil
 }
 
 // Next waits for output. It returns ctx's cause when that ends, and io.EOF
@@ -86,11 +98,19 @@ func (h *Hold) Console(ctx context.Context, role string) (*Console, error) {
 // deadline passed while the console was away.
 func (c *Console) Next(ctx context.Context) (Chunk, error) {
 	chunk, err := c.reader.Next(ctx)
+	if gap := chunk.Gap; gap != nil && !gap.Expected && c.heard {
+		c.missed = rig.Faultf(rig.Console, "%s: %v, and what the board printed then is lost", c.board.Name, gap)
+	}
+	c.heard = c.heard || len(chunk.Data) > 0
 	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, context.Cause(ctx)) {
 		return chunk, err
 	}
 	return chunk, c.board.fault(ctx, rig.Console, "", err)
 }
+
+// Missed describes a gap in the midst of what Next has returned, unless the rig
+// caused it. It is nil if there was none.
+func (c *Console) Missed() *rig.Fault { return c.missed }
 
 // Pending returns output that has already arrived, and never waits.
 func (c *Console) Pending() (Chunk, bool) { return c.reader.Pending() }
@@ -103,7 +123,7 @@ func (b *board) doSend(ctx context.Context, a *action.Send, o *rig.Observation) 
 	if a.Expect != "" || a.Never != "" {
 		return b.expect(ctx, console.Query{Send: &a.Line, Every: time.Duration(a.Every), Want: a.Expect, Never: a.Never, Within: within(a.Within)}, o)
 	}
-	s, err := b.console(ctx)
+	s, err := b.neededConsole(ctx)
 	if err != nil {
 		return err
 	}
@@ -124,7 +144,7 @@ func within(given rig.Duration) time.Duration {
 const MatchedLine = "(line)"
 
 func (b *board) expect(ctx context.Context, q console.Query, o *rig.Observation) error {
-	s, err := b.console(ctx)
+	s, err := b.neededConsole(ctx)
 	if err != nil {
 		return err
 	}
@@ -134,7 +154,7 @@ func (b *board) expect(ctx context.Context, q console.Query, o *rig.Observation)
 	case isUnmet && unmet.Forbidden:
 		return rig.Faultf(rig.Assertion, "%s: %v", b.Name, err)
 	case isUnmet:
-		return rig.Faultf(rig.Timeout, "%s: %v", b.Name, err)
+		return b.silent(ctx, err)
 	case errors.Is(err, console.ErrPattern):
 		return err
 	case ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
@@ -151,4 +171,19 @@ func (b *board) expect(ctx context.Context, q console.Query, o *rig.Observation)
 	}
 	o.Values[MatchedLine] = match.Line
 	return nil
+}
+
+// silent gives the side of a wait that ran out. A board without power cannot be blamed.
+func (b *board) silent(ctx context.Context, unmet error) error {
+	if b.Power != nil && b.turn.TryLock() {
+		defer b.turn.Unlock()
+		state, err := b.powerState(ctx)
+		if err != nil {
+			return err
+		}
+		if state == "off" || b.off != nil {
+			return rig.Faultf(rig.Power, "%s: its power is off: %v", b.Name, unmet)
+		}
+	}
+	return rig.Faultf(rig.Timeout, "%s: %v", b.Name, unmet)
 }

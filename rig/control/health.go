@@ -44,7 +44,7 @@ func (b *board) suspect(err error) {
 }
 
 // trust notes a flash that worked.
-func (b *board) trust() { b.updateHealth(func(h *health) { h.flashFaults = 0 }) }
+func (b *board) trust() { b.updateHealth(func(h *health) { *h = health{} }) }
 
 // revive gives a board that had trouble in an earlier hold a reset, and then a
 // power cycle, until it answers. If it stays dead, it leaves the pool.

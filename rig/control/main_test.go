@@ -3,7 +3,7 @@ package control
 import (
 	"testing"
 
-	"hilrig/fixtures/guest"
+	"hilrig/fixtures/sandbox"
 )
 
-func TestMain(m *testing.M) { guest.Main(m) }
+func TestMain(m *testing.M) { sandbox.Main(m) }

@@ -96,7 +96,9 @@ func (b *board) mark(s *console.Stream) console.Position {
 
 // unattended is true when the next command, not this one, should read what the
 // board prints. An emulator's console keeps that until it is read.
-func (b *board) unattended() bool { return b.hold.request.ByHand && b.Emulator != nil }
+func (b *board) unattended() bool {
+	return b.hold.request.ByHand && b.Emulator != nil && !b.watched.Load()
+}
 
 // excused does some work during which the console may go away.
 func (b *board) excused(s *console.Stream, work func() error) error {

@@ -116,20 +116,29 @@ func (r *runner) preferCabled(request *control.Request) {
 	}
 }
 
-// label names the boards in the job's rows, and in the run.
+// label names the boards in the job's rows.
 func (e *equipment) label() {
-	j, r, boards := e.job, e.runner, e.Boards()
+	j, boards := e.job, e.Boards()
 	var names []string
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for i, role := range slices.Sorted(maps.Keys(boards)) {
 		b := boards[role]
 		// One simulated board among them makes the whole a simulation.
 		if names = append(names, b.Name); i == 0 || b.Kind == rig.Simulated {
 			j.Kind, j.Platform = b.Kind, b.Platform
 		}
-		if j.Target = strings.Join(names, "+"); !slices.Contains(r.run.Boards, b) {
-			r.run.Boards = append(r.run.Boards, b)
+		j.Target = strings.Join(names, "+")
+	}
+}
+
+// identify records the boards in the run. It comes last, because a unit that
+// was switched off at the start has shown its serial number only by then.
+func (e *equipment) identify() {
+	r, boards := e.runner, e.Boards()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, role := range slices.Sorted(maps.Keys(boards)) {
+		if !slices.Contains(r.run.Boards, boards[role]) {
+			r.run.Boards = append(r.run.Boards, boards[role])
 		}
 	}
 }
@@ -166,6 +175,7 @@ func (e *equipment) release() {
 		}
 		j.Notes = append(j.Notes, fmt.Sprintf("%s: %d packets captured", name, counts.Packets))
 	}
+	e.identify()
 	j.fail(faultOf(e.Release(), rig.Teardown))
 }
 

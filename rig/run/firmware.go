@@ -121,15 +121,21 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 		j.Ending = rig.Ending{How: rig.Cut}
 		j.fail(fault)
 	}
+	if missed := console.Missed(); missed != nil && j.Ending.How != rig.Cut {
+		j.Notes = append(j.Notes, missed.Detail)
+	}
 	j.Stdout = out.close()
 	j.fail(faultOf(lines.Close(), rig.Capture))
 }
 
-// copyConsole returns a fault if the console fails before ctx ends.
+// copyConsole returns a fault if the console fails before ctx ends, or if ctx's
+// deadline passes after a gap that may have held the end of the output.
 func copyConsole(ctx context.Context, console *control.Console, out, lines io.Writer) *rig.Fault {
 	for {
 		chunk, err := console.Next(ctx)
-		if fault, failed := errors.AsType[*rig.Fault](err); failed || err != nil {
+		if errors.Is(err, context.DeadlineExceeded) {
+			return console.Missed()
+		} else if fault, failed := errors.AsType[*rig.Fault](err); failed || err != nil {
 			return fault
 		}
 		// Each of these keeps its error for when it is closed.
