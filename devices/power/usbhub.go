@@ -25,6 +25,11 @@ func (h *USBHub) Check() error {
 	if h.Hub == "" {
 		return errors.New("give hub, the hub's port path such as 1-2; rig discover shows it")
 	}
+	if h.Twin != "" && h.Twin != "none" {
+		if err := (usb.Selector{Port: h.Twin}).Validate(); err != nil {
+			return fmt.Errorf("twin: %w", err)
+		}
+	}
 	return cmp.Or(usb.Selector{Port: h.Hub}.Validate(), inRange("port", h.Port, 1, 255))
 }
 
