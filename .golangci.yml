@@ -13,7 +13,7 @@ linters:
       forbid:
         - pattern: ^time\.Sleep$
           msg: wait on a condition with a deadline
-        - pattern: \.Skip(f|Now)?$
+        - pattern: ^(t|b|f|tb|r|rt)\.Skip(f|Now)?$
           msg: a missing prerequisite fails a test
     gocognit:
       min-complexity: 35
