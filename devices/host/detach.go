@@ -1,6 +1,7 @@
 package host
 
 import (
+	"math"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -14,6 +15,8 @@ import (
 // terminal. Unlike what Start starts, it outlives rig, so it must end by
 // itself. It gets file as descriptor 3.
 func Detach(name string, file *os.File) error {
+	// It must not keep a pipe or a lock that rig's own caller passed down. Before Linux 5.11 it will.
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{name}, Dir: "/", ExtraFiles: []*os.File{file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	if err := cmd.Start(); err != nil {
 		return err

@@ -105,6 +105,8 @@ type Site struct {
 	// Cable and Died are for opening an emulator, as in qemu.Wiring.
 	Cable *os.File
 	Died  func(error)
+	// Kept is true in the holder, where a device may stay open for days.
+	Kept bool
 }
 
 // Device is one role of a board, or a radio, and the driver that fills it.

@@ -77,7 +77,11 @@ func (*qemuBoard) Examine(context.Context, Site) error { return qemu.Find() }
 func (*qemuBoard) Volatile() {}
 
 func (k *qemuBoard) Open(_ context.Context, site Site) (Emulator, error) {
-	return qemu.Open(site.Board.Name, k.Config, qemu.Wiring{Cable: site.Cable, Died: site.Died})
+	config := k.Config
+	if site.Kept {
+		config.Clock = cmp.Or(config.Clock, "paced") // a fast clock keeps a CPU busy even when the board is idle
+	}
+	return qemu.Open(site.Board.Name, config, qemu.Wiring{Cable: site.Cable, Died: site.Died})
 }
 
 // qemuRole has no keys of its own.

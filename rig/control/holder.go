@@ -229,7 +229,7 @@ func (d *heldDevice) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	site := bench.Site{Dir: b.Dir(), Board: board, Died: func(err error) {
+	site := bench.Site{Dir: b.Dir(), Board: board, Kept: true, Died: func(err error) {
 		select {
 		case d.died <- err:
 		default:
