@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -134,14 +133,6 @@ func (u UF2) Flash(ctx context.Context, r Request) (Outcome, error) {
 	return Outcome{}, nil
 }
 
-// uf2Disk is a bootloader's drive, open.
-type uf2Disk struct {
-	*os.File
-	uf2Drive
-	device usb.Device
-	at     int64 // of the next write
-}
-
 // enter returns the bootloader's drive, and starts the bootloader if need be.
 func (u UF2) enter(ctx context.Context, r Request) (*uf2Disk, error) {
 	// A bootloader may have another serial number, but it is on the same port.
@@ -158,31 +149,35 @@ func (u UF2) enter(ctx context.Context, r Request) (*uf2Disk, error) {
 	if ways == nil {
 		ways = []string{touch1200}
 	}
-	disk, err := openUF2Disk(here)
+	if len(ways) == 0 {
+		return waitUF2Disk(ctx, here)
+	}
+	if disk, err := openUF2Disk(here); err == nil {
+		return disk, nil
+	}
 	var tried []string
 	for _, way := range ways {
-		if !errors.Is(err, usb.ErrAbsent) && !errors.Is(err, errNotUF2) {
-			return disk, err
-		}
 		r.logf("start the bootloader by %s", way)
 		r.progress("enter", 0, 0)
-		if way == touch1200 {
-			err = touch(ctx, here)
-		} else {
-			err = u.resetTwice(ctx)
-		}
-		if err == nil {
-			disk, err = waitUF2Disk(ctx, here)
+		disk, err := u.enterBy(ctx, way, here)
+		if err == nil || ctx.Err() != nil || errors.Is(err, devices.ErrPrerequisite) {
+			return disk, err
 		}
 		tried = append(tried, fmt.Sprintf("%s: %v", way, err))
 	}
-	if len(ways) == 0 && err != nil {
-		return waitUF2Disk(ctx, here)
+	return nil, fmt.Errorf("no UF2 drive came on USB port %s (%s); if the firmware is hung, press reset twice", here.Port, strings.Join(tried, ". "))
+}
+
+func (u UF2) enterBy(ctx context.Context, way string, here usb.Selector) (disk *uf2Disk, err error) {
+	if way == touch1200 {
+		err = touch(ctx, here)
+	} else {
+		err = u.resetTwice(ctx)
 	}
-	if errors.Is(err, usb.ErrAbsent) {
-		return nil, fmt.Errorf("no UF2 drive came on USB port %s (%s); press reset twice by hand, or wire a reset line for double_reset", here.Port, strings.Join(tried, "; "))
+	if err != nil {
+		return nil, err
 	}
-	return disk, err
+	return waitUF2Disk(ctx, here)
 }
 
 // touch opens the board's serial port at 1200 baud and drops DTR. It waits for
@@ -219,67 +214,6 @@ func (u UF2) resetTwice(ctx context.Context) error {
 	if err := u.Resetter.Reset(ctx); err != nil {
 		return err
 	}
-	select {
-	case <-time.After(gap):
-		return u.Resetter.Reset(ctx)
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func waitUF2Disk(ctx context.Context, here usb.Selector) (disk *uf2Disk, err error) {
-	err = waitUSB(ctx, func() error {
-		if disk, err = openUF2Disk(here); errors.Is(err, errNotUF2) {
-			return notYet{err} // the application's own drive may still be there
-		}
-		return err
-	})
-	return disk, err
-}
-
-func openUF2Disk(here usb.Selector) (*uf2Disk, error) {
-	device, node, err := here.FindNode(usb.Disk, usb.FirstInterface)
-	if err != nil {
-		return nil, err
-	}
-	// The kernel lists a disk before it has a medium, and one that is leaving fails to read.
-	file, err := os.OpenFile(node.Path(), os.O_RDWR|unix.O_DSYNC, 0)
-	if err != nil {
-		return nil, notYet{device.Explain(node, err)}
-	}
-	drive, err := readUF2Drive(file)
-	if err == nil {
-		// Direct writes go out in order, and nothing beside them is written back.
-		_, err = unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT)
-	}
-	if err == nil && !device.Present() { // the name may be another disk's by now
-		err = fmt.Errorf("USB device %s is gone", device)
-	}
-	if err != nil {
-		file.Close()
-		return nil, notYet{fmt.Errorf("%s: %w", node.Path(), err)}
-	}
-	return &uf2Disk{file, drive, device, drive.free}, nil
-}
-
-// write sends blocks to the free space, and goes round again if that is too small.
-func (d *uf2Disk) write(ctx context.Context, blocks []byte, wrote func(int)) error {
-	// O_DIRECT needs an aligned buffer.
-	buffer, err := unix.Mmap(-1, 0, 64<<10, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return err
-	}
-	defer unix.Munmap(buffer) //nolint:errcheck // it fails only for a range that is not mapped
-	for len(blocks) > 0 && ctx.Err() == nil {
-		if d.at == d.end {
-			d.at = d.free
-		}
-		n := copy(buffer[:min(int64(len(buffer)), d.end-d.at)], blocks)
-		if _, err := d.WriteAt(buffer[:n], d.at); err != nil {
-			return err
-		}
-		blocks, d.at = blocks[n:], d.at+int64(n)
-		wrote(n)
-	}
-	return context.Cause(ctx)
+	console.Pause(ctx, gap)
+	return u.Resetter.Reset(ctx)
 }
