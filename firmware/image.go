@@ -15,8 +15,11 @@ import (
 	"strings"
 )
 
-// MaxBytes limits an image file, and the bytes that it loads.
-const MaxBytes = 256 << 20
+// Limits on an image. MaxBytes holds for its file, and for the bytes that it loads.
+const (
+	MaxBytes    = 256 << 20
+	MaxSegments = 4096
+)
 
 // Format is a kind of image file.
 type Format string
@@ -175,6 +178,9 @@ func (m *Image) parse(file []byte, address *uint64) error {
 	}
 	if len(m.Segments) == 0 {
 		return fmt.Errorf("this %s image loads nothing", m.Format)
+	}
+	if len(m.Segments) > MaxSegments {
+		return fmt.Errorf("it has over the limit of %d separate ranges; fill its gaps, as objcopy --gap-fill does", MaxSegments)
 	}
 	return m.checkMCUboot()
 }

@@ -122,6 +122,11 @@ func TestRefusals(t *testing.T) {
 	hex, uf2 := sample(t, "low-linear-lf.hex"), sample(t, "nrf52840-gap.uf2")
 	overlap, _ := EncodeHex([]Segment{{Address: 0x100, Data: make([]byte, 64)}, {Address: 0x130, Data: make([]byte, 64)}})
 	badInHex, _ := EncodeHex([]Segment{{Address: 0xc000, Data: flip("mcuboot-hash-only.bin", 600)}})
+	var crumbs []Segment
+	for i := range uint64(MaxSegments + 1) {
+		crumbs = append(crumbs, Segment{Address: 2 * i, Data: []byte{1}})
+	}
+	scattered, _ := EncodeHex(crumbs)
 	for _, c := range []struct {
 		name string
 		file []byte
@@ -130,6 +135,7 @@ func TestRefusals(t *testing.T) {
 		{"a.hex", flip("low-linear-lf.hex", 26), "line 2: the record's checksum is wrong"},
 		{"a.hex", slices.Concat(hex, hex), "after the end record"},
 		{"a.hex", overlap, "overlap from 0x130 to 0x140"},
+		{"a.hex", scattered, "over the limit of 4096"},
 		{"a.hex", []byte(":00000001FF\n"), "loads nothing"},
 		{"a.hex", []byte("\xff\xfe:\x000\x00"), "UTF-16"},
 		{"A.HEX", []byte("<html>Not found</html>"), `a record starts with ":"`},

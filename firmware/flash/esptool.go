@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"hilrig/devices/usb"
 	"hilrig/firmware"
@@ -71,19 +70,12 @@ func esptoolFlash(j *toolJob) ([]step, error) {
 // esptoolImages returns pairs of address and file.
 func esptoolImages(j *toolJob, p toolPart) ([]string, error) {
 	image, address := p.Image, p.args.last("--esp-app-address", "")
-	if raw := p.Files[firmware.Raw]; raw != "" && address != "" {
-		var err error
-		if image, err = firmware.ReadImage(raw, nil); err != nil {
-			return nil, err
-		}
-		j.logf("use %s, SHA-256 %s", raw, image.SHA256)
-	}
 	if image.Format == firmware.ELF {
 		return nil, errors.New("an ELF file does not say where in flash it goes; flash the build folder, or the .bin with its address")
 	}
 	if image.Unplaced && address != "" {
 		file, err := j.write(".bin", image.Segments[0].Data)
-		return []string{strings.TrimSpace(address), file}, err
+		return []string{address, file}, err
 	}
 	segments, err := placed(image)
 	var pairs []string

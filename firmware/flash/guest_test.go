@@ -5,6 +5,7 @@ package flash
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,13 +23,13 @@ import (
 )
 
 func TestInGuest(t *testing.T) {
-	t.Parallel()
 	modules := []string{"vhci-hcd", "cdc-acm", "usb-storage delay_use=0", "sd_mod", "vfat", "nls_cp437", "nls_ascii", "nls_utf8"}
-	guest.Run(t, guest.Machine{Modules: modules}, func(t *testing.T) {
+	guest.Run(t, guest.Machine{Modules: modules, Programs: []string{"hilrig/cmd/rig"}}, func(t *testing.T) {
 		usbPatience = time.Minute
 		t.Run("DfuSe", testDfuSe)
 		t.Run("DFU", testPlainDFU)
 		t.Run("UF2", testTwoUF2Boards)
+		t.Run("rig", testThroughRig)
 		t.Run("UF2 refusals", testUF2Refusals)
 	})
 }
@@ -133,6 +134,68 @@ func testTwoUF2Boards(t *testing.T) {
 		mustFlash(t, flasher, Request{Firmware: f}, Outcome{})
 		wantHeld(t, board.Flash, f)
 	})
+}
+
+func ztestOutput(result string) []byte {
+	final := map[string]string{"PASS": "SUCCESSFUL", "FAIL": "FAILED"}[result]
+	return fmt.Appendf(nil, "*** Booting Zephyr OS build v4 ***\nRunning TESTSUITE s\nSTART - test_a\n %s - test_a in 0.001 seconds\n"+
+		"TESTSUITE s succeeded\nPROJECT EXECUTION %s\n", result, final)
+}
+
+// smpBoard prints a passing suite when its port is opened after an upload.
+func smpBoard(t *testing.T) *usbip.Port {
+	server, serial := &bootloader.SMP{Recovery: true, SlotSize: 4096}, &usbip.ACM{}
+	requests, sink := io.Pipe()
+	t.Cleanup(func() { sink.Close() })
+	go server.Serve(struct {
+		io.Reader
+		io.Writer
+	}{requests, serial})
+	booted := false
+	serial.Receive = func(data []byte) { _, _ = sink.Write(data) }
+	serial.Changed = func(line usbip.LineState) {
+		if image, _ := server.Running(); image != nil && line.DTR && !booted {
+			booted = true
+			_, _ = serial.Write(ztestOutput("PASS"))
+		}
+	}
+	port, _ := usbip.Plug(t, &usbip.Device{ID: 0x2fe3_0100, Class: 2, Interfaces: serial.Interfaces(0)}, usb.TTY)
+	return port
+}
+
+// testThroughRig has each console on the port that its flasher uses. The UF2
+// board starts with firmware that fails, which must not count.
+func testThroughRig(t *testing.T) {
+	signed, _ := filepath.Abs(signedImage)
+	dfuFile, _ := filepath.Abs("../testdata/stm32-dfuse.dfu")
+	drive := newUF2Board(t)
+	stm32 := bootloader.DFU{Port: usbip.NewPort(t), Flash: bootloader.NewFlash(0x08000000, 32<<10, 2<<10), DfuSe: true}
+	replug(t, drive.Port, drive.Bootloader())
+	replug(t, stm32.Port, stm32.Application())
+	t.Chdir(t.TempDir())
+	t.Setenv("RIG_STATE", t.TempDir())
+	writeFile(t, "bench.yaml", fmt.Sprintf(`boards:
+  drive: {platform: a, console: {driver: serial, usb_port: %[1]s, wait: 1m}, flash: {driver: uf2, usb_port: %[1]s, family: nrf52840}}
+  smp: {platform: b, console: {driver: serial, usb_port: %[2]s}, flash: {driver: smp, usb_port: %[2]s}}
+  stm32: {platform: c, flash: {driver: dfu, usb_port: %[3]s}}
+`, drive.Port.Path, smpBoard(t).Path, stm32.Port.Path))
+	writeFile(t, "fail.bin", string(ztestOutput("FAIL")))
+	pass, _ := firmware.EncodeHex([]firmware.Segment{{Address: drive.Flash.Start, Data: ztestOutput("PASS")}})
+	writeFile(t, "pass.hex", string(pass))
+	writeFile(t, "profile.yaml", `suites:
+  - {name: uf2, firmware: pass.hex, platform: a, format: ztest}
+  - {name: smp, firmware: `+signed+`, platform: b, format: ztest}
+`)
+	for _, c := range [][]string{
+		{"verified by read-back", "rig", "flash", "stm32", dfuFile},
+		{"not verified", "rig", "flash", "drive", "fail.bin", "--address", "0x26000"},
+		{"2 passed", "rig", "run", "profile.yaml"},
+	} {
+		if out := guest.Tool(t, c[1:]...); !strings.Contains(out, c[0]) {
+			t.Errorf("%v printed no %q:\n%s", c[1:], c[0], out)
+		}
+	}
+	wantHeld(t, stm32.Flash, load(t, dfuFile))
 }
 
 func testUF2Refusals(t *testing.T) {

@@ -28,9 +28,7 @@ func (b *build) parts() ([]firmware.Part, error) {
 			return nil, err
 		}
 		for _, earlier := range parts {
-			// Other cores may have address spaces of their own, and an
-			// Espressif ELF file gives addresses in RAM, not in flash.
-			if earlier.Platform != part.Platform || part.Runner == "esp32" {
+			if earlier.Platform != part.Platform { // another core may have its own address space
 				continue
 			}
 			if _, err := firmware.Join(slices.Concat(earlier.Image.Segments, part.Image.Segments)); err != nil {
@@ -99,6 +97,13 @@ func isPlainOutput(file string) bool {
 func readOutput(part firmware.Part) (*firmware.Image, error) {
 	hex, raw, elf := part.Files[firmware.Hex], part.Files[firmware.Raw], part.Files[firmware.ELF]
 	rawIsSigned := raw != "" && !isPlainOutput(raw)
+	// An Espressif chip boots only the raw image, which has a header that the ELF file lacks.
+	for _, arg := range part.Args["esp32"] {
+		text, found := strings.CutPrefix(arg, "--esp-app-address=")
+		if address, err := strconv.ParseUint(text, 0, 64); found && err == nil {
+			return firmware.ReadImage(cmp.Or(raw, localOutput(part.Build, "zephyr.bin")), &address)
+		}
+	}
 	switch {
 	case hex != "" && (!isPlainOutput(hex) || !rawIsSigned):
 		return firmware.ReadImage(hex, nil)

@@ -64,12 +64,13 @@ func TestLoadACopiedSysbuild(t *testing.T) {
 func TestLoadChoosesTheOutput(t *testing.T) {
 	const config = "CONFIG_BOARD=\"old_board\"\nCONFIG_FLASH_BASE_ADDRESS=0x8000000\nCONFIG_FLASH_LOAD_OFFSET=0xc000\n"
 	for runners, want := range map[string]string{
-		"hex_file: zephyr.hex, bin_file: zephyr.bin":             "zephyr.hex",
-		"bin_file: zephyr.bin":                                   "zephyr.elf",
-		"hex_file: zephyr.hex, bin_file: zephyr.signed.bin":      "zephyr.signed.bin",
-		"hex_file: /ci/build/merged.hex":                         "merged.hex",
-		`hex_file: 'C:\ci\build\zephyr\zephyr.hex'`:              "zephyr.hex",
-		"hex_file: zephyr.signed.hex, bin_file: zephyr.lost.bin": "", // never the unsigned one instead
+		"hex_file: zephyr.hex, bin_file: zephyr.bin":                      "zephyr.hex",
+		"bin_file: zephyr.bin}\nargs: {esp32: [--esp-app-address=0x1000]": "zephyr.bin",
+		"bin_file: zephyr.bin":                                            "zephyr.elf",
+		"hex_file: zephyr.hex, bin_file: zephyr.signed.bin":               "zephyr.signed.bin",
+		"hex_file: /ci/build/merged.hex":                                  "merged.hex",
+		`hex_file: 'C:\ci\build\zephyr\zephyr.hex'`:                       "zephyr.hex",
+		"hex_file: zephyr.signed.hex, bin_file: zephyr.lost.bin":          "", // never the unsigned one instead
 	} {
 		dir := buildFolder(t, map[string]string{
 			"zephyr/runners.yaml": "config: {" + runners + "}", "zephyr/.config": config, "zephyr/zephyr.elf": "@stm32.elf",

@@ -133,7 +133,7 @@ func (c *Client) exchange(request string, timeout time.Duration) ([]byte, error)
 
 // isError tells E01 from data in hex, which has an even length.
 func isError(reply []byte) bool {
-	return reply[0] == 'E' && (len(reply) == 3 || bytes.HasPrefix(reply, []byte("E.")))
+	return reply[0] == 'E' && (len(reply) == 1 || len(reply) == 3 || bytes.HasPrefix(reply, []byte("E.")))
 }
 
 func isStop(reply []byte) bool {
