@@ -38,5 +38,15 @@ type Observation struct {
 	// Values holds states that were read and named groups that matched.
 	Values       map[string]string `json:"values,omitempty"`
 	Measurements []Measurement     `json:"measurements,omitempty"`
-	Fault        *Fault            `json:"fault,omitempty"`
+	// Series is the current over the time of a measurement.
+	Series []Sample `json:"series,omitempty"`
+	Fault  *Fault   `json:"fault,omitempty"`
+}
+
+// Sample is the current, in amperes, from Time until the next sample.
+type Sample struct {
+	Time time.Time `json:"time"`
+	Min  float64   `json:"min"`
+	Mean float64   `json:"mean"`
+	Max  float64   `json:"max"`
 }

@@ -2,8 +2,11 @@ package report
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
 
 	"hilrig/rig"
 )
@@ -16,9 +19,18 @@ const (
 
 // Write puts the reports into a run folder that is not yet sealed.
 func Write(dir string, report *rig.Report) error {
-	f, err := os.Create(filepath.Join(dir, JUnitFile))
-	if err != nil {
-		return err
+	var writers errgroup.Group
+	for name, write := range map[string]func(io.Writer, *rig.Report) error{
+		JUnitFile: WriteJUnit,
+		HTMLFile:  func(w io.Writer, report *rig.Report) error { return WriteHTML(w, dir, report) },
+	} {
+		writers.Go(func() error {
+			f, err := os.Create(filepath.Join(dir, name))
+			if err != nil {
+				return err
+			}
+			return errors.Join(write(f, report), f.Close())
+		})
 	}
-	return errors.Join(WriteJUnit(f, report), f.Close())
+	return writers.Wait()
 }
