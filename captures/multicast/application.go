@@ -1,7 +1,9 @@
 package multicast
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"hilrig/captures/multicast/netstate"
@@ -19,6 +21,9 @@ func (r *Receiver) applicationSockets() []netstate.Socket {
 	if err == nil && app.PID != 0 {
 		err = netstate.Claim(sockets, app.PID)
 		sockets = slices.DeleteFunc(sockets, func(s netstate.Socket) bool { return s.PID == 0 })
+	}
+	if errors.Is(err, fs.ErrNotExist) && app.Known {
+		err = fmt.Errorf("process %d ended while rig listened", app.PID)
 	}
 	if err != nil {
 		r.gap("socket table", err)

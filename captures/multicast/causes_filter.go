@@ -28,9 +28,9 @@ func (v *view) culprits(h *Host, what drops.What, proven bool) []firewall.Verdic
 	return sure
 }
 
-func describeRules(rules []firewall.Verdict) (lines []string) {
+func describeRules(what drops.What, rules []firewall.Verdict) (lines []string) {
 	for _, r := range rules[:min(len(rules), 4)] {
-		lines = append(lines, r.String()+cmp.Or(when(r.Certain, " drops them"), " may match")+
+		lines = append(lines, r.String()+cmp.Or(when(r.Certain, " drops each %s", what), " may match")+
 			when(r.ReversePath, ", by the route back to the source")+when(r.Counted > 0, "; its counter rose by %d", r.Counted))
 	}
 	return lines
@@ -81,7 +81,7 @@ func (v *view) firewall(h *Host, side Side, refused bool, links ...netstate.Link
 	if len(rules) == 1 && rules[0].ReversePath && side == AtReceiver {
 		fix = h.routeBack(v.source().Addr())
 	}
-	return found(fmt.Sprintf("The %s's firewall drops them.", side), fix, append(describeRules(rules), h.describeDrops(events),
+	return found(fmt.Sprintf("The %s's firewall drops them.", side), fix, append(describeRules(drops.Datagram, rules), h.describeDrops(events),
 		when(len(rules) == 0 && len(h.LegacyTables) > 0, "no nftables rule matches, and iptables-legacy has the tables %s", listed(h.LegacyTables)))...)
 }
 

@@ -66,6 +66,9 @@ func senderHasNoRoute(v *view) *finding {
 	if s.Sent.Error != "ENETUNREACH" && s.Link.Index != 0 || s.Link.Index != 0 && (!s.Link.Up || !s.Link.Carrier || s.IPv6Disabled && !v.Flow.ipv4()) {
 		return nil
 	}
+	if s.Link.Loopback && !v.Flow.ipv4() {
+		return found("Linux does not carry IPv6 multicast on "+s.Link.Name+".", "# Use another interface.", v.sendError())
+	}
 	var other netstate.Link
 	if v.Receiver != nil {
 		other = v.Receiver.Link

@@ -141,7 +141,7 @@ func (v *view) blockedControl(what drops.What) (evidence []string, fix string) {
 	case len(events) > 0 && events[0].Reason != "NETFILTER_DROP":
 		return []string{r.describeDrops(events)}, r.command("tc filter del dev %s "+way, r.Link.Name) + " # This removes them all; tc filter show lists them first."
 	case len(events) > 0 || len(rules) > 0 && !r.Traced:
-		return append(describeRules(rules), r.describeDrops(events)), v.allow(&r.Host, what, rules, hook)
+		return append(describeRules(what, rules), r.describeDrops(events)), v.allow(&r.Host, what, rules, hook)
 	}
 	return nil, fmt.Sprintf("# Look for what stops %s on %s: a firewall, a tc filter or the NIC's MAC filter.", v.Flow.family("IGMP", "MLD"), r.Link.Name)
 }
@@ -251,7 +251,7 @@ func reportsIgnored(v *view) *finding {
 		fix = v.allow(&w.Host, drops.Report, rules, firewall.Forward)
 	}
 	return found("The receiver's reports leave it, but the switch does not take them.", fix,
-		append(describeRules(rules), v.describeReports(), v.describeMDB(), v.reportsDroppedInSwitch())...)
+		append(describeRules(drops.Report, rules), v.describeReports(), v.describeMDB(), v.reportsDroppedInSwitch())...)
 }
 
 func membershipExpired(v *view) *finding {

@@ -123,6 +123,8 @@ type Result struct {
 	// Fix is a shell command where there is one, and advice after a "#".
 	Fix  string `json:"fix"`
 	Path []Hop  `json:"path"`
+	// Looped says that the receiver gets its own host's copy, so the wire was not tested.
+	Looped bool `json:"looped,omitempty"`
 
 	// Numbering is the kind of sequence number that the figures rest on, if any.
 	Numbering  string `json:"numbering,omitempty"`
@@ -161,7 +163,7 @@ func Diagnose(e Evidence) Result {
 		v.broken = false
 		r.Summary = v.describeDelivery()
 	}
-	r.Path, r.Notes = v.path(), v.notes()
+	r.Path, r.Looped, r.Notes = v.path(), v.looped, v.notes()
 	if v.Receiver != nil && v.Switch == nil && v.breaks(left, arrived) && v.Receiver.Tap != nil && r.Where != AtSender {
 		r.ForSwitchOwner = v.forSwitchOwner()
 	}

@@ -72,6 +72,8 @@ func (v *view) place(p point) string {
 
 func (v *view) describeBreak() string {
 	switch {
+	case v.to == accepted:
+		return "the sender's kernel refused " + count(v.lost, "datagram")
 	case v.lost > 0 && v.Sender == nil && v.to == arrived:
 		return fmt.Sprintf("the %s numbering shows %d missing before %s", v.Receiver.Tap.In.Numbered.Format, v.lost, v.place(arrived))
 	case v.lost > 0:
@@ -134,13 +136,13 @@ func (v *view) unknown() *finding {
 		evidence, next = append(evidence, v.wireSuspects()...), append(next, v.wireAdvice()...)
 	}
 	if len(next) == 0 {
-		next = []string{"record both sides of the break with rig capture, and compare them with rig trace"}
+		next = []string{"Record both sides of the break with rig capture, and compare them with rig trace"}
 	}
 	summary := fmt.Sprintf("The evidence names no cause between %s and %s.", v.place(v.from), v.place(v.to))
-	return found(summary, "# To learn more, "+strings.Join(next, "; ")+".", evidence...)
+	return found(summary, "# "+strings.Join(next, ". # ")+".", evidence...)
 }
 
-const asRoot = "run it as root on Linux 5.17 or later, for taps, firewall rules and the kernel's drop reasons"
+const asRoot = "Run it as root on Linux 5.17 or later, for taps, firewall rules and the kernel's drop reasons"
 
 // hostSuspects lists what could matter in a host, but proves nothing.
 func (v *view) hostSuspects(side Side, h *Host) (suspects []string) {
@@ -186,19 +188,19 @@ func (v *view) wireAdvice() (next []string) {
 	r := v.Receiver
 	switch {
 	case v.Sender == nil && v.silence > 0 && r.Join == nil:
-		next = append(next, "ask whether the sender stopped, or stop the application and listen with --join, which tests whether a fresh join brings the stream back")
+		next = append(next, "Ask whether the sender stopped, or stop the application and listen with --join, which tests whether a fresh join brings the stream back")
 	case v.Sender == nil && v.lost > 0:
-		next = append(next, "look at the NIC's own drop counters with ethtool -S "+shellWord(r.Link.Name))
+		next = append(next, "Look at the NIC's own drop counters with ethtool -S "+shellWord(r.Link.Name))
 	case v.Sender == nil:
-		next = append(next, "run rig multicast send on the sender, or check that it is sending")
+		next = append(next, "Run rig multicast send on the sender, or check that it is sending")
 	case v.Switch == nil:
-		next = append(next, "add --switch NETNS:BRIDGE if the switch is a Linux bridge")
+		next = append(next, "Add --switch NETNS:BRIDGE if the switch is a Linux bridge")
 	}
 	if v.Sender == nil && v.at[arrived] == 0 && v.Promiscuous == nil {
-		next = append(next, "add --promiscuous to test the NIC's MAC filter")
+		next = append(next, "Add --promiscuous to test the NIC's MAC filter")
 	}
 	if v.Switch == nil {
-		next = append(next, "ask the switch's owner for the port's VLAN, snooping table and drop counters")
+		next = append(next, "Ask the switch's owner for the port's VLAN, snooping table and drop counters")
 	}
 	return next
 }

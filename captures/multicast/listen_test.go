@@ -77,12 +77,12 @@ func application(t *testing.T, netns string, flow Flow, setUp func(*app)) *socke
 	return a.socket
 }
 
-// holdInProcess starts a process in a namespace that holds the socket, and returns its id.
-func holdInProcess(t *testing.T, netns string, s *socket) int {
+// holdInProcess starts a process in a namespace that holds the socket.
+func holdInProcess(t *testing.T, netns string, s *socket) *host.Process {
 	p, err := host.Start(host.Command{Args: []string{"sleep", "600"}, NetNS: netns, Files: []*os.File{s.file}})
 	must(t, err)
 	t.Cleanup(func() { _, _ = p.Kill() })
-	return p.PID
+	return p
 }
 
 const listenFor = 300 * time.Millisecond
@@ -163,7 +163,7 @@ func TestListenNamesApplicationFaults(t *testing.T) {
 				})
 				foreignSender(t, l.Sender, "eth0", flow, DefaultBurst())
 				byPort := Listening{On: Endpoint{l.Receiver, "eth0"}, Flow: flow, For: listenFor}
-				byProcess := Listening{On: Endpoint{Interface: "eth0"}, Flow: flow, For: listenFor, PID: holdInProcess(t, l.Receiver, s)}
+				byProcess := Listening{On: Endpoint{Interface: "eth0"}, Flow: flow, For: listenFor, PID: holdInProcess(t, l.Receiver, s).PID}
 				for _, listening := range []Listening{byPort, byProcess} {
 					if r := f.verify(t, listen(t, listening)); !strings.Contains(shown(r), c.says) {
 						t.Errorf("%q is not in %s", c.says, shown(r))
@@ -204,8 +204,17 @@ func TestListenPassively(t *testing.T) {
 		"process in another namespace": func(t *testing.T, l lan.LAN) {
 			foreignSender(t, l.Sender, "eth0", flow, DefaultBurst())
 			listening := passive(l)
-			listening.PID = holdInProcess(t, l.Switch, application(t, l.Switch, flow, (*app).bindPort))
+			listening.PID = holdInProcess(t, l.Switch, application(t, l.Switch, flow, (*app).bindPort)).PID
 			atReceiver("no_socket").verify(t, listen(t, listening))
+		},
+		"process that ends meanwhile": func(t *testing.T, l lan.LAN) {
+			foreignSender(t, l.Sender, "eth0", flow, DefaultBurst())
+			s := application(t, l.Receiver, flow, (*app).healthy)
+			process := holdInProcess(t, l.Receiver, s)
+			s.close()
+			atReceiver("not_joined").verify(t, listen(t, Listening{
+				On: Endpoint{Interface: "eth0"}, Flow: flow, For: listenFor, PID: process.PID, Ready: func() { _, _ = process.Kill() },
+			}))
 		},
 		"a neighbour's join hides a wrong source": func(t *testing.T, l lan.LAN) {
 			foreignSender(t, l.Sender, "eth0", flow, DefaultBurst())

@@ -21,10 +21,12 @@ import (
 // watch is the part of watching that all sides share. It fills in a Host.
 type watch struct {
 	Host
-	flow   Flow
-	inode  uint32
-	rules  *firewall.Ruleset
-	tracer *drops.Tracer
+	flow Flow
+	// namespace stays open, as the process that names it may end first.
+	namespace *os.File
+	inode     uint32
+	rules     *firewall.Ruleset
+	tracer    *drops.Tracer
 
 	mu   sync.Mutex // for taps and Gaps
 	taps []*tap
@@ -47,16 +49,20 @@ func together(work ...func() error) error {
 	return nil
 }
 
-// namespaceInode identifies a network namespace on this machine.
+// inodeOf identifies an open network namespace on this machine.
+func inodeOf(namespace *os.File) uint32 {
+	var stat unix.Stat_t
+	_ = unix.Fstat(int(namespace.Fd()), &stat) // cannot fail on an open file
+	return uint32(stat.Ino)
+}
+
 func namespaceInode(netns string) (uint32, error) {
 	file, err := host.OpenNetNS(netns)
 	if err != nil {
 		return 0, err
 	}
 	defer file.Close()
-	var stat unix.Stat_t
-	err = unix.Fstat(int(file.Fd()), &stat)
-	return uint32(stat.Ino), err
+	return inodeOf(file), nil
 }
 
 // findLink lists the calling thread's interfaces, and picks the one meant.
@@ -78,9 +84,10 @@ func findLink(name string, flow Flow) (netstate.Links, netstate.Link, error) {
 // find looks the endpoint up, and starts nothing.
 func (w *watch) find(at Endpoint, flow Flow) (err error) {
 	w.NetNS, w.Auto, w.flow = at.NetNS, at.Interface == Auto, flow
-	if w.inode, err = namespaceInode(at.NetNS); err != nil {
+	if w.namespace, err = host.OpenNetNS(at.NetNS); err != nil {
 		return err
 	}
+	w.inode = inodeOf(w.namespace)
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return err
@@ -92,7 +99,12 @@ func (w *watch) find(at Endpoint, flow Flow) (err error) {
 	})
 }
 
-func (w *watch) inside(work func() error) error { return host.InNetNS(w.NetNS, work) }
+func (w *watch) inside(work func() error) error {
+	if !strings.HasPrefix(w.NetNS, "/proc/") || w.Links == nil { // a first failure should give the name
+		return host.InNetNS(w.NetNS, work)
+	}
+	return host.InNetNS(fmt.Sprint("/proc/self/fd/", w.namespace.Fd()), work)
+}
 
 // chosen is the index to name in socket calls.
 func (w *watch) chosen() int {
@@ -249,6 +261,7 @@ func (w *watch) close() {
 		_, _ = w.tracer.Stop() // nobody wants its counts
 	}
 	group.Wait()
+	w.namespace.Close()
 	w.taps, w.tracer = nil, nil
 }
 

@@ -13,7 +13,10 @@ import (
 func drawDiagnosis(p palette, r multicast.Result) string {
 	var b strings.Builder
 	verdict := p.status(rig.Pass, "OK")
-	if r.Cause != "" {
+	remedy := "Fix"
+	if r.Cause == multicast.Unknown {
+		verdict, remedy = p.status(rig.Fail, "FAIL")+" cause "+p.bold(r.Cause), "To learn more"
+	} else if r.Cause != "" {
 		verdict = p.status(rig.Fail, "FAIL") + " " + p.bold(r.Cause) + " at the " + string(r.Where)
 	}
 	fmt.Fprintf(&b, "%s: %s\n%s\n\n", r.Group, verdict, printable(r.Summary))
@@ -30,7 +33,7 @@ func drawDiagnosis(p palette, r multicast.Result) string {
 		}
 	}
 	section("Evidence", "- ", r.Evidence...)
-	section("Fix", "", strings.Split(strings.Replace(r.Fix, " # ", "\n# ", 1), "\n")...)
+	section(remedy, "", strings.Split(strings.ReplaceAll(r.Fix, " # ", "\n# "), "\n")...)
 	section("For the switch's owner", "- ", r.ForSwitchOwner...)
 	section("Notes", "- ", r.Notes...)
 	return b.String()

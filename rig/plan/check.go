@@ -17,9 +17,9 @@ const maxPorts = 1024
 // keysFor lists the keys that mean something only to some kinds of suite, so
 // that none is ever ignored.
 var keysFor = map[string][]string{
-	"run": {"env", "dir", "overlay", "ports", "cpus", "cases", "catalog", "list", "case_timeout", "report", "expect", "total",
+	"run": {"control", "env", "dir", "overlay", "ports", "cpus", "cases", "catalog", "list", "case_timeout", "report", "expect", "total",
 		"record", "catch", "capture", "board", "boards", "platform", "tags", "ignore_faults", "expect_reset", "timeout"},
-	"firmware": {"env", "overlay", "catalog", "expect", "total", "record", "catch", "capture", "board", "platform",
+	"firmware": {"control", "env", "overlay", "catalog", "expect", "total", "record", "catch", "capture", "board", "platform",
 		"tags", "address", "proof", "ignore_faults", "expect_reset", "watch", "timeout"},
 	"import": {"target", "kind", "revision", "total"},
 }

@@ -69,6 +69,7 @@ type Suite struct {
 	Boards  map[string]Want        `yaml:"boards" json:"boards,omitempty"`
 	Address *uint64                `yaml:"address" json:"address,omitempty"`
 	Capture yamlfile.Items[string] `yaml:"capture" json:"capture,omitempty"`
+	Control *Control               `yaml:"control" json:"control,omitempty"`
 	// Native is true for firmware that is known to run on the host.
 	Native bool `yaml:"-" json:"native,omitempty"`
 

@@ -32,6 +32,9 @@ func (s *Suite) resolve(params Vars, above *Build) error {
 	if err := s.resolveCriteria(params); err != nil {
 		return err
 	}
+	if err := s.resolveControl(params); err != nil {
+		return err
+	}
 	s.Defaults()
 	s.Want = s.filled(params)
 	for role, want := range s.Boards {

@@ -29,7 +29,8 @@ type job struct {
 	timeout rig.Duration
 
 	coverage *coverage
-	judge    *judge.Judge // set once it has output to judge
+	control  func() string // runs the suite's control, if it has one
+	judge    *judge.Judge  // set once it has output to judge
 	rows     []rig.Result
 	listed   []string
 }
@@ -146,6 +147,7 @@ func (r *runner) finish(j *job) {
 		j.judge, _ = judge.New(j.Criteria)                                    // so it has no pattern to refuse
 	}
 	j.rows, j.listed = j.judge.Results(&j.Job), j.judge.Listed()
+	j.noteControl()
 	j.judge, j.vars, j.env = nil, nil, nil
 	for i := range j.rows {
 		if j.rows[i].Run = r.ID; j.rows[i].Status.Bad() {

@@ -21,6 +21,9 @@ type suite struct {
 
 	started sync.Once
 	ends    time.Time // for cases that share the suite's deadline
+
+	controlled  sync.Once
+	controlNote string
 }
 
 // prepare does what a suite needs once, and returns a task for each of its jobs.
@@ -83,6 +86,7 @@ func (r *runner) refuseSuite(s *suite, fault *rig.Fault) {
 
 // attempt runs one job.
 func (r *runner) attempt(ctx context.Context, j *job) {
+	r.offerControl(ctx, j)
 	if s := j.suite; s.PerCase() && !s.Sweeps() && s.Timeout > 0 {
 		s.started.Do(func() { s.ends = time.Now().Add(time.Duration(s.Timeout) * time.Duration(r.Repeat)) })
 		var cancel func()
