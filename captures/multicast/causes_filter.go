@@ -206,9 +206,23 @@ func (v *view) describeOddMACs(seen Seen) string {
 	return when(seen.OddMACs > 0, "the frames are sent to %s, and the group's address is %s", seen.MAC, strings.ReplaceAll(fmt.Sprintf("% x", mac), " ", ":"))
 }
 
+// forAnotherHost reports whether the lost frames carry a unicast address that is not the receiver's.
+func (v *view) forAnotherHost(seen Seen) bool {
+	return v.Receiver != nil && v.explains(seen.OddMACs) && !isGroupMAC(seen.MAC) && seen.MAC != v.Receiver.Link.MAC
+}
+
+func sentToWrongMAC(v *view) *finding {
+	s := v.Sender
+	if s.Tap == nil || !v.forAnotherHost(s.Tap.Out) {
+		return nil
+	}
+	return found("The frames leave the sender with another host's MAC address.",
+		s.command("ip neighbour del %s dev %s", v.Flow.Group.Addr(), s.Link.Name)+" # If there is no such entry, an egress rule rewrites them.", v.describeOddMACs(s.Tap.Out))
+}
+
 func wrongMAC(v *view) *finding {
 	r := v.Receiver
-	if r == nil || r.Tap == nil || !v.explains(r.Tap.In.OddMACs) || isGroupMAC(r.Tap.In.MAC) || r.Tap.In.MAC == r.Link.MAC {
+	if r == nil || r.Tap == nil || !v.forAnotherHost(r.Tap.In) {
 		return nil
 	}
 	return found("The frames carry another host's MAC address, so the receiver ignores them.",

@@ -72,6 +72,7 @@ var causes = []struct {
 	{"traffic_control", AtSwitch, left, switchIn, switchXDP},
 	{"traffic_control", AtReceiver, switchOut, arrived, receiverXDP},
 
+	{"wrong_mac", AtSender, left, passed, sentToWrongMAC},
 	{"wrong_mac", AtSwitch, arrived, passed, wrongMAC},
 	{"fragments_lost", AtSender, arrived, passed, fragmentsNotSent},
 	{"fragments_lost", AtSwitch, arrived, passed, fragmentsNotForwarded},

@@ -19,6 +19,8 @@ type fault struct {
 	listen bool
 	// needsTrace marks one that is unknown without eBPF.
 	needsTrace bool
+	// needsRoot marks one that rewrites packets, which nftables refuses in a user namespace.
+	needsRoot bool
 	// manual marks one whose printed command is not the whole cure.
 	manual bool
 }
@@ -77,6 +79,7 @@ var senderFaults = []fault{
 	{name: "tc egress", setUp: "tc_drop tx eth0 egress", cause: "traffic_control"},
 	{name: "full queue", setUp: "tx tc qdisc add dev eth0 root pfifo limit 0", family: 4, cause: "traffic_control"},
 	{name: "later fragments", setUp: "rule tx netdev 'egress device eth0' 'ip frag-off & 0x1fff != 0 drop'", family: 4, change: size(3000), cause: "fragments_lost"},
+	{name: "static neighbour", setUp: "tx ip neighbour add 239.9.1.1 lladdr 02:00:00:00:00:63 dev eth0", family: 4, cause: "wrong_mac"},
 	{name: "ipv6 off", setUp: "tx sysctl -qw net.ipv6.conf.eth0.disable_ipv6=1", family: 6, cause: "ipv6_disabled", manual: true},
 	{name: "tentative", family: 6, cause: "address_not_ready", setUp: `tx sysctl -qw net.ipv6.conf.eth0.{accept_dad=1,dad_transmits=600}
 		tx ip -6 address flush dev eth0; tx ip -6 address flush dev eth1; tx ip address add fd09::1/64 dev eth0`},
@@ -104,9 +107,9 @@ var switchFaults = []fault{
 	{name: "mtu in", setUp: "sw ip link set ptx mtu 1280", change: size(3000), family: 4, cause: "mtu"},
 	{name: "later fragments", change: size(3000), cause: "fragments_lost", listen: true,
 		setUp: "rule sw bridge forward 'ip frag-off & 0x1fff != 0 drop'; rule sw bridge forward 'frag frag-off != 0 drop'"},
-	{name: "checksum", change: size(1000), cause: "bad_checksum", listen: true,
+	{name: "checksum", change: size(1000), cause: "bad_checksum", listen: true, needsRoot: true,
 		setUp: "tx ethtool -K eth0 tx off; rule sw bridge forward 'udp dport 5000 udp checksum set 0x1234'"},
-	{name: "unicast mac", setUp: "rule sw bridge forward 'udp dport 5000 ether daddr set 02:00:00:00:00:63'", cause: "wrong_mac", listen: true},
+	{name: "unicast mac", setUp: "rule sw bridge forward 'udp dport 5000 ether daddr set 02:00:00:00:00:63'", cause: "wrong_mac", listen: true, needsRoot: true},
 	{name: "slow querier", setUp: "querier mcast_query_interval 12500 mcast_startup_query_count 1", change: wait(expiry), cause: "membership_expired", listen: true},
 	{name: "old reports refused", cause: "version_mismatch", change: wait(400 * time.Millisecond), manual: true, setUp: "querier mcast_membership_interval 6000;" + oldVersion +
 		"rule sw bridge prerouting 'igmp type membership-report-v2 drop'; rule sw bridge prerouting 'icmpv6 type mld-listener-report drop'"},
@@ -141,7 +144,7 @@ var receiverFaults = []fault{
 	{name: "reports dropped", setUp: "querier; rule rx inet output 'meta l4proto { igmp, icmpv6 } drop'", cause: "reports_blocked", listen: true},
 	{name: "queries dropped", setUp: "querier; rule rx inet input 'meta l4proto { igmp, icmpv6 } drop'", change: wait(expiry), cause: "queries_unanswered", listen: true, manual: true},
 	{name: "no memberships allowed", setUp: "rx sysctl -qw net.ipv4.igmp_max_memberships=0", family: 4, cause: "join_refused", listen: true},
-	{name: "mac filter", setUp: macvlan + "rule sw bridge forward 'udp dport 5000 ether daddr set 01:00:5e:00:00:63'", family: 4, cause: "mac_filter", listen: true},
+	{name: "mac filter", setUp: macvlan + "tx ip neighbour add 239.9.1.1 lladdr 01:00:5e:00:00:63 dev eth0", family: 4, cause: "mac_filter", listen: true},
 	{name: "ipv6 off", setUp: "rx sysctl -qw net.ipv6.conf.eth0.disable_ipv6=1", family: 6, cause: "ipv6_disabled", listen: true},
 	{name: "other source", change: source("10.9.0.7", "fd09::7"), cause: "wrong_source", listen: true},
 	{name: "other source under a querier", setUp: "querier", change: source("10.9.0.7", "fd09::7"), cause: "wrong_source"},

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -242,10 +243,18 @@ func TestListenPassively(t *testing.T) {
 			listening.For = expiry
 			atReceiver("reports_blocked").verify(t, listen(t, listening))
 		},
+		"damaged frames": func(t *testing.T, l lan.LAN) {
+			application(t, l.Receiver, flow, (*app).healthy)
+			listening := passive(l)
+			listening.Ready = func() { must(t, host.InNetNS(l.Switch, func() error { return inject("prx", nil, 0x34) })) }
+			fault{cause: "bad_checksum", where: AtSwitch}.verify(t, listen(t, listening))
+		},
 		"tagged frames": func(t *testing.T, l lan.LAN) {
 			application(t, l.Receiver, flow, (*app).healthy)
 			listening := passive(l)
-			listening.Ready = func() { must(t, host.InNetNS(l.Switch, func() error { return sendTagged("prx") })) }
+			listening.Ready = func() {
+				must(t, host.InNetNS(l.Switch, func() error { return inject("prx", []byte{0x81, 0, 0, 30}, 0) }))
+			}
 			if r := (fault{cause: "wrong_segment", where: AtSwitch}).verify(t, listen(t, listening)); !strings.Contains(r.Summary, "VLAN 30") {
 				t.Error(shown(r))
 			}
@@ -258,8 +267,8 @@ func TestListenPassively(t *testing.T) {
 	}
 }
 
-// sendTagged sends an empty datagram to 239.9.1.1:5000 on VLAN 30.
-func sendTagged(name string) error {
+// inject sends an empty datagram to 239.9.1.1:5000, with a VLAN tag and a UDP checksum as given.
+func inject(name string, tag []byte, checksum byte) error {
 	link, err := net.InterfaceByName(name)
 	if err != nil {
 		return err
@@ -269,9 +278,8 @@ func sendTagged(name string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	return unix.Sendto(fd, []byte{
-		1, 0, 0x5e, 9, 1, 1, 2, 0, 0, 0, 0, 1, 0x81, 0, 0, 30, 8, 0,
-		0x45, 0, 0, 28, 0, 0, 0, 0, 1, 17, 0, 0, 10, 9, 0, 1, 239, 9, 1, 1,
-		0, 9, 0x13, 0x88, 0, 8, 0, 0,
-	}, 0, &unix.SockaddrLinklayer{Ifindex: link.Index})
+	return unix.Sendto(fd, slices.Concat([]byte{1, 0, 0x5e, 9, 1, 1, 2, 0, 0, 0, 0, 1}, tag, []byte{
+		8, 0, 0x45, 0, 0, 28, 0, 0, 0, 0, 1, 17, 0xbf, 0xbd, 10, 9, 0, 1, 239, 9, 1, 1,
+		0, 9, 0x13, 0x88, 0, 8, 0, checksum,
+	}), 0, &unix.SockaddrLinklayer{Ifindex: link.Index})
 }
