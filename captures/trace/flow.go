@@ -131,7 +131,7 @@ func (a *analysis) streams(t *Trace) {
 		}
 		for _, f := range flows[start:] {
 			f.finish(from, to)
-			f.Series = f.series.like(&whole)
+			f.Series = f.like(&whole)
 		}
 		slices.SortStableFunc(flows[start:], func(x, y *flow) int {
 			return cmp.Or(cmp.Compare(x.Interface, y.Interface), cmp.Compare(x.VLAN, y.VLAN),
