@@ -113,7 +113,7 @@ func stories() map[string]func(story) {
 		"membership_expired unanswered_queries: a deaf host": func(s story) { s.at(join(), 0); s.queries(query()); s.stream(0, 0, 260) },
 		"unanswered_queries: an old host":                    func(s story) { s.at(oldReport(receiver), 0); s.queries(oldQuery()) },
 		"no_rejoin: until the next query":                    func(s story) { s.healthy(); s.at(addressProbe(), 50) },
-		"no_rejoin: by the rig's event":                      func(s story) { s.healthy(); s.say("eth0: link up", 550*sec) },
+		"no_rejoin: by the rig's event":                      func(s story) { s.healthy(); s.say("eth0: link up; veth0 has a carrier", 550*sec) },
 		"no_rejoin: in IPv4 alone":                           func(s story) { s.healthy(); s.stream(0, 0, 540); s.at(gratuitousARP(), 550) },
 
 		"wrong_report_address: the group": func(s story) { s.at(frames.ReportTo(receiver, feed, packet.ToExclude, feed), 599) },

@@ -70,7 +70,7 @@ func (a *analysis) linkEvent(r *pcap.Record) {
 	if !bytes.Contains(line, []byte("link")) {
 		return
 	}
-	words := strings.FieldsFunc(string(line), func(c rune) bool { return c == ' ' || c == ':' || c == ',' })
+	words := strings.FieldsFunc(string(line), func(c rune) bool { return strings.ContainsRune(" :,;", c) })
 	if !slices.Contains(words, "link") || !slices.Contains(words, "up") {
 		return
 	}
