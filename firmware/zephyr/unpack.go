@@ -36,7 +36,10 @@ func withPack(name string, use func(t *Twister, archive *tar.Reader, stream io.R
 	}
 	defer stream.Close()
 	archive := tar.NewReader(stream)
-	if first, err := archive.Next(); err != nil || first.Name != packIndex || first.Size > maxPackedFile {
+	switch first, err := archive.Next(); {
+	case err != nil && !errors.Is(err, zstd.ErrMagicMismatch) && !errors.Is(err, tar.ErrHeader):
+		return damagedPack(name, err)
+	case err != nil || first.Name != packIndex || first.Size > maxPackedFile:
 		return fmt.Errorf("%s is not a file from rig pack, nor Twister's output folder or test plan", name)
 	}
 	var header packHeader

@@ -132,7 +132,7 @@ func (c *converter) define(s *Suite, d *zephyr.Definition) *rig.Fault {
 	if traits := s.Scenario.Traits; traits != nil {
 		multiplier *= traits.Multiplier
 	} else if !s.Native {
-		s.Notes = append(s.Notes, "the board's own files were not found, so a timeout multiplier in them is not applied")
+		s.Notes = append(s.Notes, "board files not found: no timeout multiplier")
 	}
 	seconds := math.Ceil(d.Seconds * multiplier)
 	if seconds < 1 || math.IsNaN(seconds) {
