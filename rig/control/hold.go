@@ -169,7 +169,7 @@ func blame(ctx context.Context, reason rig.Reason, err error) error {
 		return fault
 	}
 	switch {
-	case errors.Is(ctx.Err(), context.Canceled):
+	case errors.Is(ctx.Err(), context.Canceled) && !errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		reason = rig.Interrupted
 	case errors.Is(err, devices.ErrPrerequisite):
 		reason = rig.MissingPrerequisite
