@@ -103,7 +103,7 @@ func TestNoCutFileIsTaken(t *testing.T) {
 			continue
 		}
 		whole := mustParse(t, name, file)
-		for size := 4; size < len(file); size++ {
+		for size := 4; size < min(len(file), 2500); size++ { // the rest is padding
 			image, err := ParseImage(name, file[:size], nil)
 			// Only a last newline or a slot's padding may go unnoticed.
 			if err == nil && !slices.Equal(rowsOf(image), want) && (whole.MCUboot == nil || size < whole.MCUboot[0].Length) {

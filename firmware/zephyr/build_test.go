@@ -51,7 +51,11 @@ func TestLoadACopiedSysbuild(t *testing.T) {
 	}) {
 		t.Errorf("got the parts %q", got)
 	}
-	if f.Identity != (firmware.Identity{Platform: "nrf5340dk/nrf5340/cpuapp", RunID: "abc"}) || f.ELF != dir+"/hello_world/zephyr/zephyr.elf" || len(f.Hashes) != 2 {
+	if cheap, _ := zephyr.Identify(dir, zephyr.Options{}); cheap.RunID != "abc" {
+		t.Errorf("got the RunID %q", cheap.RunID)
+	}
+	// Load also sees that this image has no code to print it.
+	if f.Identity != (firmware.Identity{Platform: "nrf5340dk/nrf5340/cpuapp"}) || f.ELF != dir+"/hello_world/zephyr/zephyr.elf" || len(f.Hashes) != 2 {
 		t.Errorf("got %+v", f)
 	}
 	for _, path := range []string{dir, f.ELF} {
