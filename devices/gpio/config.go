@@ -56,7 +56,7 @@ func (c Config) Check() error {
 	case !knownPull:
 		return fmt.Errorf("pull is up, down or none, not %q", c.Pull)
 	case c.Given():
-		return c.Selector.Validate()
+		return c.Validate()
 	}
 	return nil
 }

@@ -115,7 +115,8 @@ func testNames(t *testing.T) {
 	fails(t, gpio.Config{Line: "GPIO17", Chip: "cp2112_gpio"}.Probe(t.Context()), "no line has that name")
 	fails(t, gpio.Config{Line: "1", Chip: "pinctrl"}.Probe(t.Context()), "found the chips gpiochip0 AMDIF030:00, gpiochip1 cp2112_gpio")
 	named := gpio.Config{Line: "GPIO17"}.Open()
-	fails(t, named.Watch(), "cannot report edges")
+	_, _, err := named.Edge(t.Context())
+	fails(t, err, "cannot report edges")
 	must(t, named.Close())
 	if gpioreg.ByName("GPIO17") == nil {
 		t.Error("periph does not know the line")
@@ -154,7 +155,6 @@ func (b bench) testOpenDrain(t *testing.T) {
 func (b bench) testEdges(t *testing.T) {
 	line := b.open(t, gpio.Config{Line: "3", Active: "low", Input: true})
 	reads(t, line, false)
-	must(t, line.Watch())
 	quiet, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
 	if _, _, err := line.Edge(quiet); !errors.Is(err, context.DeadlineExceeded) {
@@ -181,7 +181,8 @@ func (b bench) testRefusals(t *testing.T) {
 		_, err := second.Get()
 		fails(t, err, "held by rig")
 	}
-	fails(t, first.Watch(), "rig is driving it")
+	_, _, err := first.Edge(t.Context())
+	fails(t, err, "rig is driving it")
 	b.traced(t, 4)
 	fails(t, b.open(t, gpio.Config{Line: "8"}).Set(true), "has lines 0 to 7")
 	must(t, first.Close())

@@ -96,12 +96,7 @@ func (l *Line) Driven() (driven bool, err error) {
 	return driven, err
 }
 
-// Watch starts to queue the line's edges, up to 1024, for Edge to take.
-func (l *Line) Watch() error {
-	_, err := l.watch()
-	return err
-}
-
+// watch has the kernel queue the line's edges, up to 1024.
 func (l *Line) watch() (claim *os.File, err error) {
 	err = l.use("watch", func(p *pin) error {
 		if p.flags&flagOutput != 0 {
@@ -121,8 +116,8 @@ func (l *Line) watch() (claim *os.File, err error) {
 	return claim, err
 }
 
-// Edge returns the oldest edge since Watch, or since the first call, that it
-// has not yet returned. Only one goroutine may be in it at a time.
+// Edge returns the oldest edge since its first call that it has not yet
+// returned. Only one goroutine may be in it at a time.
 func (l *Line) Edge(ctx context.Context) (active bool, at time.Time, err error) {
 	claim, err := l.watch()
 	if err != nil {

@@ -40,7 +40,7 @@ func (r *Dcttech) String() string {
 }
 
 func (r *Dcttech) Check() error {
-	return cmp.Or(r.Selector.Validate(), inRange("relay", r.Relay, 1, 8))
+	return cmp.Or(r.Validate(), inRange("relay", r.Relay, 1, 8))
 }
 
 func (r *Dcttech) find() (usbNode, error) {

@@ -29,7 +29,7 @@ type LCUS struct {
 
 func (r *LCUS) String() string { return fmt.Sprintf("relay %d of LCUS module %s", r.Relay, r.Selector) }
 
-func (r *LCUS) Check() error { return cmp.Or(r.Selector.Validate(), inRange("relay", r.Relay, 1, 16)) }
+func (r *LCUS) Check() error { return cmp.Or(r.Validate(), inRange("relay", r.Relay, 1, 16)) }
 
 func (r *LCUS) find() (usbNode, error) {
 	if d, _ := r.Find(); d.ID == LCUSHIDID {

@@ -30,7 +30,7 @@ type YKUSH struct {
 func (y *YKUSH) String() string { return fmt.Sprintf("port %d of YKUSH %s", y.Output, y.Selector) }
 
 func (y *YKUSH) Check() error {
-	return cmp.Or(y.Selector.Validate(), inRange("port", y.Output, 1, 4))
+	return cmp.Or(y.Validate(), inRange("port", y.Output, 1, 4))
 }
 
 func (y *YKUSH) find() (usbNode, error) {
