@@ -51,7 +51,7 @@ func (h *USBHub) USBPort() string {
 // open returns the port on each half of the hub, USB 2 first.
 func (h *USBHub) open() ([]*hubPort, error) {
 	hub, err := usb.Selector{Port: h.Hub}.Find()
-	if err != nil {
+	if err = cmp.Or(usb.CanOpen(), err); err != nil {
 		return nil, err
 	}
 	first, err := openPort(hub, h.Port)
