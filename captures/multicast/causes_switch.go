@@ -5,28 +5,55 @@ import (
 	"fmt"
 	"slices"
 
+	"hilrig/captures/multicast/drops"
 	"hilrig/captures/multicast/netstate"
 )
 
 // Causes in a bridge's ports.
 
-// sameBridge reports whether frames can pass between the two hosts' ports: on
-// one bridge, or on bridges that veth pairs join.
+// sameBridge reports whether the two hosts' ports are on one bridge, or on
+// bridges that veth pairs join.
 func (v *view) sameBridge() bool {
+	joined, _ := v.crossTrunks(func(_, _ netstate.Link) netstate.Link { return netstate.Link{} })
+	return joined
+}
+
+// crossTrunks walks from the sender's bridge towards the receiver's. stops
+// returns the end, if any, that keeps frames from crossing a trunk. If the walk
+// does not get there, the first such end is returned.
+func (v *view) crossTrunks(stops func(near, far netstate.Link) netstate.Link) (joined bool, stop netstate.Link) {
 	w := v.Switch
 	if w == nil || w.In.Port == nil || w.Out.Port == nil {
-		return false
+		return false, stop
 	}
 	reached := []int{w.In.Master}
 	for i := 0; i < len(reached); i++ {
-		for _, port := range w.Links {
-			far := w.Links.At(port.Parent).Master
-			if port.Master == reached[i] && port.Kind == "veth" && !port.ParentElsewhere && far != 0 && !slices.Contains(reached, far) {
-				reached = append(reached, far)
+		for _, near := range w.Links {
+			if near.Master != reached[i] || near.Kind != "veth" || near.ParentElsewhere {
+				continue
+			}
+			if far := w.Links.At(near.Parent); far.Port == nil || slices.Contains(reached, far.Master) {
+				continue
+			} else if end := stops(near, far); end.Index == 0 {
+				reached = append(reached, far.Master)
+			} else if stop.Index == 0 {
+				stop = end
 			}
 		}
 	}
-	return slices.Contains(reached, w.Out.Master)
+	if slices.Contains(reached, w.Out.Master) {
+		return true, netstate.Link{}
+	}
+	return false, stop
+}
+
+// trunkPort is a trunk's port that is faulty, when no other way leads round it.
+func (v *view) trunkPort(faulty func(netstate.Link) bool) netstate.Link {
+	if !v.sameBridge() {
+		return netstate.Link{}
+	}
+	_, stop := v.crossTrunks(func(near, far netstate.Link) netstate.Link { return netstate.Links{near, far}.Find(faulty) })
+	return stop
 }
 
 // bridge is the one that the receiver's port is on, if that is known.
@@ -42,7 +69,8 @@ func switchDown(v *view) *finding {
 	if w == nil {
 		return nil
 	}
-	return cmp.Or(linkDown(&w.Host, w.In), linkDown(&w.Host, w.Out), linkDown(&w.Host, w.Links.At(w.In.Master)), linkDown(&w.Host, v.bridge()))
+	return cmp.Or(linkDown(&w.Host, w.In), linkDown(&w.Host, w.Out), linkDown(&w.Host, w.Links.At(w.In.Master)), linkDown(&w.Host, v.bridge()),
+		linkDown(&w.Host, v.trunkPort(func(l netstate.Link) bool { return !l.Up })))
 }
 
 func wrongSegment(v *view) *finding {
@@ -94,8 +122,9 @@ func portBlocked(v *view) *finding {
 	if w == nil || !v.total() {
 		return nil
 	}
-	for _, port := range []netstate.Link{w.In, w.Out} {
-		if port.Port != nil && port.Port.State != "forwarding" {
+	blocked := func(l netstate.Link) bool { return l.Port != nil && l.Port.State != "forwarding" }
+	for _, port := range []netstate.Link{w.In, w.Out, v.trunkPort(blocked)} {
+		if blocked(port) {
 			return found(port.Name+" does not forward.",
 				w.command("bridge link set dev %s state 3", port.Name)+" # With STP on, wait for it or remove the loop instead.",
 				fmt.Sprintf("%s is in the spanning-tree state %s", port.Name, port.Port.State))
@@ -123,4 +152,18 @@ func floodingOff(v *view) *finding {
 	}
 	return found("The bridge floods this group, and the receiver's port is left out of flooding.", w.command("bridge link set dev %s mcast_flood on", w.Out.Name),
 		w.Out.Name+" has mcast_flood off", v.bridge().Name+" "+why)
+}
+
+// querierTooNew finds flooding off on a bridge that has the membership and
+// discards nothing, yet does not forward. It floods until its querier has run
+// for one response interval, and does not tell when that is.
+func querierTooNew(v *view) *finding {
+	w := v.Switch
+	if !v.snooping() || v.unregistered() || w.Out.Port.Flood || !w.Traced || !v.total() || w.In.Master != w.Out.Master ||
+		len(v.dropped(&w.Host, drops.Datagram, on(reason(""), w.In, w.Out))) > 0 {
+		return nil
+	}
+	return found("The bridge still floods this group, and the receiver's port is left out of flooding.", w.command("bridge link set dev %s mcast_flood on", w.Out.Name),
+		w.Out.Name+" has mcast_flood off", "the mdb has the receiver's entry, and the bridge neither used it nor dropped anything",
+		fmt.Sprintf("%s floods for the first %v of a querier", v.bridge().Name, v.bridge().Bridge.ResponseInterval))
 }

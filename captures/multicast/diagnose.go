@@ -66,6 +66,7 @@ var causes = []struct {
 	{"reports_blocked", AtSwitch, switchIn, switchOut, reportsIgnored},
 	{"membership_expired", AtSwitch, switchIn, switchOut, membershipExpired},
 	{"membership_expired", AtSwitch, switchIn, switchOut, streamExpired},
+	{"flooding_off", AtSwitch, switchIn, switchOut, querierTooNew},
 	{"wrong_segment", AtSwitch, left, arrived, arrivesOffSegment},
 	{"wrong_interface", AtReceiver, left, arrived, arrivesElsewhere},
 	{"mac_filter", AtReceiver, switchOut, arrived, macFilter},
@@ -197,13 +198,15 @@ func (v *view) name(r *Result) *finding {
 }
 
 // senderMayHaveFinished reports whether a stream's stopping is no failure: it
-// was brief, it has only just stopped, or a fresh join did not bring it back.
+// has only just stopped, a fresh join did not bring it back, or it was a brief
+// burst. One that may have been cut soon after listening began gets less credit.
 func (v *view) senderMayHaveFinished() bool {
 	if v.silence == 0 || v.lost > 0 {
 		return false
 	}
 	in := v.Receiver.Tap.In
-	return v.Rejoined != nil || in.Last.Sub(in.First) < time.Second || v.silence < 2*time.Second
+	brief := in.Last.Sub(in.First) < time.Second && (in.First.Sub(v.Receiver.Start) > time.Second || v.silence < 10*time.Second)
+	return v.silence < 2*time.Second || v.Rejoined != nil || brief
 }
 
 func (v *view) count(p point) *int {

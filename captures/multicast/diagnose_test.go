@@ -91,19 +91,20 @@ func TestDiagnoseFromWrittenEvidence(t *testing.T) {
 
 func TestAStreamThatStops(t *testing.T) {
 	for name, c := range map[string]struct {
-		ran      time.Duration
-		rejoined *Seen
-		cause    string
+		began, ran time.Duration
+		rejoined   *Seen
+		cause      string
 	}{
-		"a short burst":             {500 * time.Millisecond, nil, ""},
-		"at the usual timeout":      {260 * time.Second, nil, "membership_expired"},
-		"at another time":           {100 * time.Second, nil, Unknown},
-		"and returns on a join":     {100 * time.Second, &Seen{Datagrams: 1}, "membership_expired"},
-		"and stays away regardless": {100 * time.Second, &Seen{}, ""},
+		"a short burst":             {time.Minute, 500 * time.Millisecond, nil, ""},
+		"just as listening began":   {0, 500 * time.Millisecond, nil, Unknown},
+		"at the usual timeout":      {0, 260 * time.Second, nil, "membership_expired"},
+		"at another time":           {0, 100 * time.Second, nil, Unknown},
+		"and returns on a join":     {0, 100 * time.Second, &Seen{Datagrams: 1}, "membership_expired"},
+		"and stays away regardless": {0, 100 * time.Second, &Seen{}, ""},
 	} {
 		r := lostInSwitch().Receiver
 		r.Socket, r.Application, r.End, *r.Passed = nil, &Application{Known: true}, r.Start.Add(10*time.Minute), 1000
-		r.Tap.In = Seen{Datagrams: 1000, First: r.Start, Last: r.Start.Add(c.ran)}
+		r.Tap.In = Seen{Datagrams: 1000, First: r.Start.Add(c.began), Last: r.Start.Add(c.began + c.ran)}
 		wantCause(t, name, Diagnose(Evidence{Flow: flowIn(4), Receiver: r, Rejoined: c.rejoined}), Side(when(c.cause != "", "switch")), c.cause)
 	}
 }

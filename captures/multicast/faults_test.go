@@ -95,6 +95,10 @@ var switchFaults = []fault{
 	{name: "bridge down", setUp: "sw ip link set br0 down", family: 4, cause: "link_down"},
 	{name: "port not forwarding", setUp: "sw bridge link set dev prx state 1", cause: "port_blocked", says: "listening"},
 	{name: "isolated", setUp: suspects + "sw bridge link set dev ptx isolated on", cause: "port_blocked"},
+	{name: "trunk not forwarding", family: 4, cause: "port_blocked", says: "t1", setUp: `sw ip link add br2 up type bridge; sw ip link add t0 up master br0 type veth peer name t1
+		sw ip link set t1 up master br2; sw ip link set prx master br2; ready sw t0 t1 br2; sw bridge link set dev t1 state 1`},
+	{name: "no flooding under a new querier", family: 4, cause: "flooding_off", needsTrace: true,
+		setUp: "querier mcast_query_response_interval 6000 mcast_query_interval 12500 mcast_membership_interval 26000; sw bridge link set dev prx mcast_flood off"},
 	{name: "other bridge", setUp: "sw ip link set prx master br1", cause: "wrong_segment"},
 	{name: "sender on the other bridge", setUp: "sw ip link set ptx master br1", family: 4, cause: "wrong_segment"},
 	{name: "no flooding", setUp: suspects + "sw bridge link set dev prx mcast_flood off", cause: "flooding_off"},

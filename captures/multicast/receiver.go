@@ -26,7 +26,7 @@ const (
 	// stackSlack allows for a tap and a socket stamping one datagram differently.
 	stackSlack = 2 * time.Millisecond
 	// reportLimit is how much longer than asked Wait gives a busy host to send its report.
-	reportLimit = 300 * time.Millisecond
+	reportLimit = 200 * time.Millisecond
 )
 
 // Receiver watches a flow come in. Call Join if it is to join, then Wait, then
@@ -183,6 +183,9 @@ func (r *Receiver) Wait(ctx context.Context, d time.Duration) error {
 func (r *Receiver) Settle(ctx context.Context, sent Sent, limit time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	if r.tracer != nil { // a loss is likely by then, and will need the kernel's symbols
+		defer time.AfterFunc(limit/5, drops.Preload).Stop()
+	}
 	return host.Until(ctx, func() bool { return int(r.count.Load()) >= sent.Count }) == nil
 }
 

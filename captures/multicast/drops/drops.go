@@ -141,6 +141,9 @@ var symbols = sync.OnceValue(func() []byte {
 	return text
 })
 
+// Preload does the slow part of Locate, for a caller that has time to spare.
+func Preload() { symbols() }
+
 // Locate names the kernel function of each drop. It reads every kernel symbol,
 // so it is for failures only. Where addresses are hidden the names stay empty.
 func Locate(all []Drop) {
