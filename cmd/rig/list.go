@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -32,7 +34,8 @@ func listCommand() *cobra.Command {
 		} else if *asJSON {
 			return printJSON(os.Stdout, p)
 		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		out := bufio.NewWriter(os.Stdout)
+		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, "SUITE\tRUNS ON\tJUDGED BY")
 		for _, s := range p.Suites {
 			fmt.Fprintf(table, "%s\t%s\t%s\n", oneLine(s.Name), oneLine(runsOn(s, controller)), judgedBy(s))
@@ -48,7 +51,7 @@ func listCommand() *cobra.Command {
 				fmt.Fprintln(table, strings.TrimRight("  "+oneLine(name)+"\t"+oneLine(about[name]), "\t"))
 			}
 		}
-		return table.Flush()
+		return errors.Join(table.Flush(), out.Flush())
 	}
 	return c
 }

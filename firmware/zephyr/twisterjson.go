@@ -117,7 +117,7 @@ func readList(name string) (*twisterList, error) {
 }
 
 func parseList(name string, data []byte) (*twisterList, error) {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = unindent(bytes.TrimPrefix(data, []byte("\ufeff")))
 	var list twisterList
 	if err := json.Unmarshal(data, &list); err != nil {
 		mistake := &yamlfile.Error{File: name, Text: "not Twister's JSON: " + err.Error()}
@@ -135,6 +135,16 @@ func parseList(name string, data []byte) (*twisterList, error) {
 		}
 	}
 	return &list, nil
+}
+
+// unindent drops the spaces that start each line, in place. They are half of
+// Twister's files, and the decoder would pass over them twice.
+func unindent(data []byte) []byte {
+	kept := data[:0]
+	for line := range bytes.Lines(data) {
+		kept = append(kept, bytes.TrimLeft(line, " ")...)
+	}
+	return kept
 }
 
 var (

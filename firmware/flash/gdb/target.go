@@ -38,7 +38,8 @@ func (c *Client) Attach() error {
 
 // Detach lets the target run.
 func (c *Client) Detach() error {
-	if err := c.do("D", replyTimeout); err != nil {
+	// Once a real GDB has used QEMU's server, that wants a process id for good.
+	if err := c.do("D", replyTimeout); err != nil && c.do("D;1", replyTimeout) != nil {
 		return fmt.Errorf("detach: %w", err)
 	}
 	return nil
