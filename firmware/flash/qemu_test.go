@@ -71,6 +71,22 @@ func TestGDBOnQEMU(t *testing.T) {
 	wantError(t, err, "is for riscv32, but the board is arm")
 }
 
+func TestGDBAfterARealGDB(t *testing.T) {
+	board, _, socket := startQEMU(t)
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, _ = io.WriteString(conn, "$qSupported:multiprocess+#c6")
+	if _, err := bufio.NewReader(conn).ReadString('#'); err != nil {
+		t.Fatal(err)
+	}
+	conn.Close()
+	if _, err := board.Flash(t.Context(), Request{Firmware: load(t, "../testdata/low.elf")}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // BenchmarkGDBLoad writes and checks 200 KB, as GDB does with load and compare-sections.
 func BenchmarkGDBLoad(b *testing.B) {
 	board, _, socket := startQEMU(b)

@@ -54,6 +54,5 @@ func ReadCoverage(console io.Reader, save func(name string, data []byte) error) 
 
 // DumpsCoverage reports whether a build's firmware prints a coverage dump once main returns.
 func DumpsCoverage(buildDir string) bool {
-	b, err := openBuild(buildDir)
-	return err == nil && readConfig(b.main).get("CONFIG_COVERAGE_DUMP") == "y"
+	return mainSetting(buildDir, "CONFIG_COVERAGE_DUMP") == "y"
 }

@@ -82,6 +82,8 @@ type Scenario struct {
 	Definition *Definition `json:"definition,omitempty"`
 	// Why explains a nil Definition.
 	Why string `json:"why,omitempty"`
+	// Prompt is that of the firmware's shell, under the shell harness.
+	Prompt string `json:"prompt,omitempty"`
 	// Traits is nil if the board's own files were not found.
 	Traits *Traits `json:"traits,omitempty"`
 }
@@ -154,8 +156,19 @@ func (t *Twister) resolve(entries []entry, finder *sourceFinder) {
 		var err error
 		if s.Definition, err = finder.definition(&s.Instance, t.Base); err != nil {
 			s.Why = err.Error()
+		} else if s.Definition.Harness == "shell" {
+			s.Prompt = cmp.Or(mainSetting(filepath.Join(t.Root, s.Dir), "CONFIG_SHELL_PROMPT_UART"), "uart:~$")
 		}
 	})
+}
+
+// mainSetting returns a Kconfig value of a build's main image, or "".
+func mainSetting(buildDir, name string) string {
+	b, err := openBuild(buildDir)
+	if err != nil {
+		return ""
+	}
+	return readConfig(b.main).get(name)
 }
 
 // inParallel calls do for each index below n, on every CPU.

@@ -131,3 +131,8 @@ func TestCurrent(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestANativeRebootIsAReset(t *testing.T) {
+	try(t, trial{name: "native", criteria: as("ztest"), stdout: sample(t, "ztest/hang.log"), stderr: "sys_arch_reboot called with type 1. Exiting\n",
+		end: exited(1), want: "lab.test_a_ok lab.test_b_hang=reset"})
+}
