@@ -87,8 +87,20 @@ func (s Selector) only(matches []Device, ids []ID) (Device, error) {
 		len(matches), s.Serial, join(matches, func(d Device) string { return "port " + d.Port }))
 }
 
+// unlisted is an ErrAbsent that is worded when it is first read. That takes a
+// look at every device, which a caller that polls should not pay for.
+type unlisted struct{ text func() string }
+
+func (u *unlisted) Error() string { return u.text() }
+
+func (*unlisted) Is(target error) bool { return target == ErrAbsent }
+
 // absent says that nothing matches, and lists the devices that might have been meant.
 func (s Selector) absent(noun string, likely func(Device) bool, ids ...ID) error {
+	return &unlisted{sync.OnceValue(func() string { return s.describeAbsence(noun, likely, ids) })}
+}
+
+func (s Selector) describeAbsence(noun string, likely func(Device) bool, ids []ID) string {
 	all, _ := List()
 	all = slices.DeleteFunc(all, func(d Device) bool { return d.IsRootHub() || !likely(d) })
 	found := "none"
@@ -99,7 +111,7 @@ func (s Selector) absent(noun string, likely func(Device) bool, ids ...ID) error
 	if len(ids) > 0 {
 		with = " with id " + strings.ReplaceAll(join(ids, ID.String), ", ", " or ")
 	}
-	return absent(fmt.Sprintf("no %s %s%s (found %s); check the cable or run rig discover", noun, s, with, found))
+	return fmt.Sprintf("no %s %s%s (found %s); check the cable or run rig discover", noun, s, with, found)
 }
 
 func join[T any](items []T, name func(T) string) string {
