@@ -139,8 +139,18 @@ type Run struct {
 	// Settings holds the variables that shape builds and sanitizers, and no others.
 	Settings map[string]string `json:"settings,omitempty"`
 	Boards   []Board           `json:"boards,omitempty"`
+	// Clocks are those of the agents that a run in a lab used.
+	Clocks []Clock `json:"clocks,omitempty"`
 	// NotCovered maps a suite to what it says it does not prove.
 	NotCovered map[string][]string `json:"not_covered,omitempty"`
+}
+
+// Clock says how far an agent's clock was ahead of the run's own, give or take
+// Uncertainty. The times in the run have been corrected by it.
+type Clock struct {
+	Agent       string        `json:"agent"`
+	Offset      time.Duration `json:"offset_ns"`
+	Uncertainty time.Duration `json:"uncertainty_ns"`
 }
 
 // Source identifies the code under test. An empty Revision is unknown.

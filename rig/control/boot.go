@@ -50,7 +50,13 @@ func (h *Hold) Boot(ctx context.Context, role string, f *firmware.Firmware, log 
 
 func (b *board) doFlash(ctx context.Context, a *action.Flash, o *rig.Observation) error {
 	o.Summary = "flash " + a.Firmware
-	f, err := zephyr.Load(a.Firmware, zephyr.Options{Address: a.Address})
+	var f *firmware.Firmware
+	var err error
+	if load := b.hold.request.Load; load != nil {
+		f, err = load(ctx, a.Firmware)
+	} else {
+		f, err = zephyr.Load(a.Firmware, zephyr.Options{Address: a.Address})
+	}
 	if err != nil {
 		return err
 	}

@@ -83,7 +83,8 @@ func (w Want) String() string {
 	return "board with " + strings.Join(terms, " and ")
 }
 
-func (w Want) matches(b *bench.Board) bool {
+// Matches reports whether a board would serve.
+func (w Want) Matches(b *bench.Board) bool {
 	return (w.Name == "" || w.Name == b.Name || b.OnDemand && w.Name == b.Platform) &&
 		(w.Platform == "" || firmware.SamePlatform(w.Platform, b.Platform)) &&
 		(w.NIC == "" || w.NIC == b.NIC) &&
@@ -101,7 +102,7 @@ func (c *Controller) Match(w Want) []rig.Board {
 
 // candidates are the bench's matching boards or, if it has none, one that starts on demand.
 func (c *Controller) candidates(w Want) []*bench.Board {
-	misfit := func(b *bench.Board) bool { return !w.matches(b) }
+	misfit := func(b *bench.Board) bool { return !w.Matches(b) }
 	found := slices.DeleteFunc(slices.Clone(c.bench.Boards), misfit)
 	if len(found) == 0 && (w.Name != "" || w.Platform != "") {
 		return slices.DeleteFunc(bench.OnDemand(), misfit)
@@ -118,6 +119,9 @@ type Request struct {
 	// ByHand is for one command of a person's. Devices are opened only as they
 	// are needed and are left as they are, and the holder keeps volatile ones.
 	ByHand bool
+
+	// Load, if set, finds the firmware of a flash action, in place of the file system.
+	Load func(ctx context.Context, name string) (*firmware.Firmware, error)
 
 	// Observe is told of every action and console gap, one at a time.
 	Observe func(rig.Observation)

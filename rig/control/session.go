@@ -58,8 +58,8 @@ func (r *Reply) Err() error {
 	return nil
 }
 
-// Answer makes a call on the hold, for any transport to carry.
-func (h *Hold) Answer(ctx context.Context, c Call, reply func(Reply) error) {
+// Answer makes a call on a session, for any transport to carry.
+func Answer(ctx context.Context, h Session, c Call, reply func(Reply) error) {
 	var last Reply
 	var err error
 	switch {
@@ -115,31 +115,40 @@ func (h *Hold) Type(ctx context.Context, board string, data []byte) error {
 // Serve offers the hold on a Unix socket that only this user can reach, until
 // Release. It returns the variables to give a program, as KEY=VALUE pairs.
 func (h *Hold) Serve() (env []string, err error) {
+	var names []string
+	for _, b := range h.boards {
+		names = append(names, b.Name)
+	}
+	env, stop, err := Serve(h, names)
+	if err == nil {
+		h.onRelease(stop)
+	}
+	return env, err
+}
+
+// Serve is Hold.Serve for any session on the named boards, until stop.
+func Serve(s Session, names []string) (env []string, stop func() error, err error) {
 	dir, err := os.MkdirTemp("", "rig-control-")
 	if err != nil {
-		return nil, rig.Faultf(rig.Prepare, "make the control socket: %v", err)
+		return nil, nil, rig.Faultf(rig.Prepare, "make the control socket: %v", err)
 	}
 	path := filepath.Join(dir, "socket")
 	l, err := listen(path)
 	if err != nil {
 		os.RemoveAll(dir)
-		return nil, rig.Faultf(rig.Prepare, "make the control socket: %v", err)
+		return nil, nil, rig.Faultf(rig.Prepare, "make the control socket: %v", err)
 	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		serve(l, h.Answer)
+		serve(l, func(ctx context.Context, c Call, reply func(Reply) error) { Answer(ctx, s, c, reply) })
 	}()
-	h.onRelease(func() error {
+	stop = func() error {
 		l.Close()
 		<-done
 		return os.RemoveAll(dir)
-	})
-	var names []string
-	for _, b := range h.boards {
-		names = append(names, b.Name)
 	}
-	return []string{SocketVar + "=" + path, BoardsVar + "=" + strings.Join(names, " ")}, nil
+	return []string{SocketVar + "=" + path, BoardsVar + "=" + strings.Join(names, " ")}, stop, nil
 }
 
 // Client is a Session with the hold that is served at this path.

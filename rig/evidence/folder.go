@@ -62,10 +62,25 @@ func Create(dir string) (*Folder, error) {
 	} else if len(entries) > 0 {
 		return nil, inUse
 	}
-	journal, err := os.OpenFile(filepath.Join(abs, JournalFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o666)
+	folder, err := open(abs, os.O_EXCL)
 	if errors.Is(err, fs.ErrExist) {
 		return nil, inUse
-	} else if err != nil {
+	}
+	return folder, err
+}
+
+// Resume goes on with a folder that was never sealed.
+func Resume(dir string) (*Folder, error) {
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	return open(abs, 0)
+}
+
+func open(abs string, flags int) (*Folder, error) {
+	journal, err := os.OpenFile(filepath.Join(abs, JournalFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND|flags, 0o666)
+	if err != nil {
 		return nil, err
 	}
 	if err := syscall.Flock(int(journal.Fd()), syscall.LOCK_EX); err != nil {

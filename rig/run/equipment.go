@@ -78,7 +78,7 @@ func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Wan
 	}
 	request := control.Request{
 		Boards:   wants,
-		Devices:  slices.DeleteFunc(slices.Clone(j.suite.Capture), func(name string) bool { return name == OwnNIC }),
+		Devices:  devicesOf(j.suite.Capture),
 		Observe:  func(o rig.Observation) { r.observe(j, o) },
 		Waiting:  func(why string) { r.Progress.Stage(j.ID, "waiting: "+why) },
 		Progress: func(p flash.Progress) { r.Progress.Stage(j.ID, flashStage(p)) },
@@ -89,12 +89,17 @@ func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Wan
 		return nil, cmp.Or(r.halted(ctx), faultOf(err, rig.NoBoard))
 	}
 	e := &equipment{hold, r, j, map[string]*captures.Recording{}}
-	e.label()
+	j.label(e.Boards())
 	for _, name := range j.suite.Capture {
 		// A capture that cannot start is a row of its own; the suite still runs.
 		j.fail(faultOf(e.capture(ctx, name), rig.Capture))
 	}
 	return e, nil
+}
+
+// devicesOf lists the NICs and radios that a capture needs besides a board's own.
+func devicesOf(capture []string) []string {
+	return slices.DeleteFunc(slices.Clone(capture), func(name string) bool { return name == OwnNIC })
 }
 
 func flashStage(p flash.Progress) string {
@@ -117,8 +122,7 @@ func (r *runner) preferCabled(request *control.Request) {
 }
 
 // label names the boards in the job's rows.
-func (e *equipment) label() {
-	j, boards := e.job, e.Boards()
+func (j *job) label(boards map[string]rig.Board) {
 	var names []string
 	for i, role := range slices.Sorted(maps.Keys(boards)) {
 		b := boards[role]
@@ -132,8 +136,7 @@ func (e *equipment) label() {
 
 // identify records the boards in the run. It comes last, because a unit that
 // was switched off at the start has shown its serial number only by then.
-func (e *equipment) identify() {
-	r, boards := e.runner, e.Boards()
+func (r *runner) identify(boards map[string]rig.Board) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, role := range slices.Sorted(maps.Keys(boards)) {
@@ -175,7 +178,7 @@ func (e *equipment) release() {
 		}
 		j.Notes = append(j.Notes, fmt.Sprintf("%s: %d packets captured", name, counts.Packets))
 	}
-	e.identify()
+	e.runner.identify(e.Boards())
 	j.fail(faultOf(e.Release(), rig.Teardown))
 }
 
@@ -196,9 +199,12 @@ type trace struct {
 	events *captures.Text
 }
 
+// eventSource is the interface of a trace that holds the rig's own events.
+const eventSource = "rig"
+
 // event ignores a failure to write, which Merge meets too.
 func (t *trace) event(at time.Time, line string) {
-	t.once.Do(func() { t.events, _ = t.Text("rig") })
+	t.once.Do(func() { t.events, _ = t.Text(eventSource) })
 	if t.events != nil {
 		_ = t.events.Line(at, line)
 	}

@@ -47,6 +47,14 @@ func (r *runner) runFirmware(ctx context.Context, j *job) *rig.Fault {
 		}
 		wants[role] = want
 	}
+	if r.inLab(j, wants) {
+		return r.handOver(ctx, j, f, wants)
+	}
+	return r.runOnBoards(ctx, j, f, wants)
+}
+
+// runOnBoards is the part of runFirmware that needs the bench.
+func (r *runner) runOnBoards(ctx context.Context, j *job, f *firmware.Firmware, wants map[string]control.Want) *rig.Fault {
 	if fault := j.startJudge(); fault != nil {
 		return fault
 	}

@@ -27,6 +27,7 @@ type job struct {
 	vars    plan.Vars
 	env     []string
 	timeout rig.Duration
+	ticket  string // set once it has been handed to a lab
 
 	coverage *coverage
 	control  func() string // runs the suite's control, if it has one
@@ -49,9 +50,16 @@ func (r *runner) newJob(s *suite, c *plan.Case, index, attempt int) *job {
 	}
 	if attempt > 1 {
 		j.ID += fmt.Sprintf(" #%d", attempt)
-		j.stem += fmt.Sprintf("attempt+%d.", attempt)
 	}
+	j.stem += attemptStem(attempt)
 	return j
+}
+
+func attemptStem(attempt int) string {
+	if attempt < 2 {
+		return ""
+	}
+	return fmt.Sprintf("attempt+%d.", attempt)
 }
 
 func (j *job) forCase(c *plan.Case) {
@@ -147,12 +155,20 @@ func (r *runner) finish(j *job) {
 		j.judge, _ = judge.New(j.Criteria)                                    // so it has no pattern to refuse
 	}
 	j.rows, j.listed = j.judge.Results(&j.Job), j.judge.Listed()
+	r.publish(j)
+}
+
+// publish is the part of finish that follows the judging.
+func (r *runner) publish(j *job) {
 	j.noteControl()
 	j.judge, j.vars, j.env = nil, nil, nil
 	for i := range j.rows {
 		if j.rows[i].Run = r.ID; j.rows[i].Status.Bad() {
 			r.failing.Store(true)
 		}
+	}
+	if r.Lab != nil && r.FailFast && r.failing.Load() {
+		r.Lab.Withdraw("--fail-fast stopped the run")
 	}
 	if r.record(&rig.Event{Type: rig.JobFinished, JobID: j.ID, Job: &j.Job, Results: j.rows}) {
 		r.Progress.Finished(j.ID, j.rows)

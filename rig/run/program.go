@@ -59,6 +59,14 @@ func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants ma
 		}
 	}
 
+	if !j.side && r.inLab(j, wants) {
+		release, fault := r.borrow(ctx, j, wants)
+		if fault != nil {
+			return fault
+		}
+		defer release()
+		wants = nil
+	}
 	e, fault := r.equip(ctx, j, wants)
 	if fault != nil {
 		return fault

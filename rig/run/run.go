@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	mathrand "math/rand/v2"
 	"os"
 	"slices"
@@ -40,6 +41,10 @@ type Options struct {
 
 	// Control reaches the bench.
 	Control *control.Controller
+	// Lab, if set, has the boards. With Detach, Execute does not wait for the jobs
+	// that it queues there and returns no report; Conclude ends the run.
+	Lab    Lab
+	Detach bool
 	// Progress is told how the run goes. It may be nil.
 	Progress Progress
 }
@@ -78,6 +83,8 @@ type runner struct {
 	failing atomic.Bool // a row is bad, which matters to --fail-fast
 	cut     atomic.Bool // something selected did not run to its end
 
+	away sync.WaitGroup // jobs that are in the lab
+
 	mu            sync.Mutex
 	run           rig.Run
 	builds        map[*plan.Build]*build
@@ -111,14 +118,21 @@ func Execute(ctx context.Context, p *plan.Plan, folder *evidence.Folder, options
 	for _, phase := range r.phases() {
 		r.schedule(ctx, phase)
 	}
-	r.end(ctx, inputs)
+	r.away.Wait()
+	if r.end(ctx, inputs); r.Detach {
+		return nil, r.err
+	}
+	return r.report(), r.err
+}
 
+// report gathers the rows in the plan's order.
+func (r *runner) report() *rig.Report {
 	slices.SortFunc(r.finished, func(a, b *job) int { return slices.Compare(a.order[:], b.order[:]) })
 	var settled verdicts
 	for _, j := range r.finished {
 		settled.add(&j.Job, j.rows)
 	}
-	return settled.report(r.run), r.err
+	return settled.report(r.run)
 }
 
 // begin records the plan and where the run comes from.
@@ -192,15 +206,23 @@ func (r *runner) end(ctx context.Context, before map[string]string) {
 		r.cut.Store(true)
 		faults = append(faults, rig.Faultf(rig.Interrupted, "the run was interrupted"))
 	}
+	if r.run.Tools = r.tools.versions(); r.Detach {
+		r.leave(faults)
+	} else {
+		r.close(faults)
+	}
+}
+
+// close writes the rows of the run's own faults, and the end of its journal.
+func (r *runner) close(faults []*rig.Fault) {
 	if !slices.ContainsFunc(r.finished, (*job).counts) {
 		faults = append(faults, rig.Faultf(rig.NoCases, "no case ran: there were none, or all were skipped"))
 	}
 	for i, fault := range faults {
-		j := &job{order: [3]int{len(r.plan.Suites), i}}
-		j.Job = rig.Job{ID: fmt.Sprintf("%s: %s %d", r.plan.Name, fault.Reason, i+1), Suite: r.plan.Name, Attempt: 1, Kind: rig.Host}
+		j := &job{order: [3]int{math.MaxInt, i}}
+		j.Job = rig.Job{ID: fmt.Sprintf("%s: %s %d", r.run.Name, fault.Reason, i+1), Suite: r.run.Name, Attempt: 1, Kind: rig.Host}
 		r.refuse(j, fault)
 	}
-	r.run.Tools = r.tools.versions()
 	r.run.Complete, r.run.Seconds = !r.cut.Load(), time.Since(r.run.Started).Seconds()
 	r.record(&rig.Event{Type: rig.RunFinished, Run: &r.run})
 }

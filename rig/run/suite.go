@@ -105,6 +105,8 @@ func (r *runner) attempt(ctx context.Context, j *job) {
 	} else {
 		j.fail(r.runProgram(ctx, j, slices.Concat(j.suite.Run, j.test.Args), Wants(j.suite.Suite)))
 	}
-	j.coverage.save()
-	r.finish(j)
+	if j.ticket == "" {
+		j.coverage.save()
+		r.finish(j)
+	}
 }

@@ -105,6 +105,16 @@ func Examine(ctx context.Context, b *bench.Bench, isolate func(context.Context) 
 	return report
 }
 
+// Trouble returns the first problem that Examine would find with a board, or "".
+func Trouble(ctx context.Context, b *bench.Bench, board *bench.Board) string {
+	for _, c := range boardChecks(board, bench.Site{Dir: b.Dir(), Board: board}) {
+		if f := c.conclude(c.run(ctx)); f.Status == Problem {
+			return f.Part + ": " + f.Detail
+		}
+	}
+	return ""
+}
+
 func (c check) conclude(err error) Finding {
 	f := c.Finding
 	if err == nil {
