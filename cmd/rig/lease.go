@@ -24,7 +24,7 @@ func leaseCommand() *cobra.Command {
 	}
 	r := reachFlags(c)
 	also := c.Flags().StringSlice("with", nil, "also hold these NICs and radios, by `name`")
-	journal := c.Flags().BoolP("verbose", "v", false, "show each action on standard error")
+	journal := c.Flags().BoolP("verbose", "v", false, "show each action, and flashers' output, on standard error")
 	c.RunE = func(c *cobra.Command, args []string) error {
 		boards, command := args, []string{cmp.Or(os.Getenv("SHELL"), "sh")}
 		if dash := c.ArgsLenAtDash(); dash >= 0 {
@@ -45,7 +45,7 @@ func leaseCommand() *cobra.Command {
 			request.Boards[role] = control.Want{Name: name}
 		}
 		if *journal {
-			request.Observe = logObservation
+			request.Observe, request.Log = logObservation, os.Stderr
 		}
 		return r.hold(c.Context(), request, func(h *control.Hold) error {
 			env, err := h.Serve()

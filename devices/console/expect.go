@@ -97,7 +97,7 @@ type wait struct {
 func (w *wait) begin(ctx context.Context) error {
 	s := w.stream
 	if w.Send != nil {
-		if err := s.Connected(ctx, 0); err != nil {
+		if _, err := s.writable(ctx); err != nil {
 			return err
 		}
 		w.scan = scanner{at: s.Now(), deaf: s.echoes(*w.Send)}

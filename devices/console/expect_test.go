@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-func unmet(t *testing.T, s *Stream, q Query, says string) *Unmet {
+func unmet(t *testing.T, s *Stream, q Query, says string) (forbidden bool) {
 	t.Helper()
 	if q.Within == 0 {
 		q.Within = 30 * time.Millisecond
@@ -21,7 +21,7 @@ func unmet(t *testing.T, s *Stream, q Query, says string) *Unmet {
 	if !ok || !strings.Contains(u.Text, says) {
 		t.Fatalf("%+v gave %+v, %v; want it unmet, with %q", q, m, err, says)
 	}
-	return u
+	return u.Forbidden
 }
 
 func TestEachMatchUsesUpItsText(t *testing.T) {
@@ -107,8 +107,8 @@ func TestNever(t *testing.T) {
 	must(t, err)
 	w.print("USAGE FAULT 7")
 	s.Now()
-	if u := unmet(t, s, Query{Never: `FAULT \d+`}, "USAGE FAULT 7"); !u.Forbidden {
-		t.Fatalf("got %+v", u)
+	if !unmet(t, s, Query{Never: `FAULT \d+`}, "USAGE FAULT 7") {
+		t.Fatal("it was taken for a timeout")
 	}
 }
 

@@ -202,11 +202,9 @@ func (s *Stream) Gone(ctx context.Context, old int) error {
 func (s *Stream) Write(ctx context.Context, data []byte) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	var conn Conn
-	for ; conn == nil; conn, _ = s.Link() {
-		if err := s.Connected(ctx, 0); err != nil {
-			return err
-		}
+	conn, err := s.writable(ctx)
+	if err != nil {
+		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.SetWriteDeadline(time.Now()) })()
 	step := len(data)
@@ -221,6 +219,19 @@ func (s *Stream) Write(ctx context.Context, data []byte) error {
 		Pause(ctx, s.options.Pace)
 	}
 	return context.Cause(ctx)
+}
+
+// writable waits for a connection, but no longer than Wait even if the console is excused.
+func (s *Stream) writable(ctx context.Context) (conn Conn, err error) {
+	limited, cancel := context.WithTimeoutCause(ctx, s.options.Wait, errLimit)
+	defer cancel()
+	for ; conn == nil && err == nil; conn, _ = s.Link() {
+		err = s.Connected(limited, 0)
+	}
+	if errors.Is(err, errLimit) {
+		err = cmp.Or(s.Away(), errors.New("the console is away while the board is off or being flashed"))
+	}
+	return conn, err
 }
 
 // Pause lets a time pass that the hardware needs, or less if ctx ends.

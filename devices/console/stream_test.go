@@ -203,3 +203,14 @@ func TestReplugsLeakNothing(t *testing.T) {
 		t.Fatalf("after Close: %v", err)
 	}
 }
+
+func TestSendingToABoardThatIsOffEnds(t *testing.T) {
+	w := newWire(t)
+	s := w.follow(Options{Wait: 10 * time.Millisecond})
+	s.Excuse(true)
+	w.unplug()
+	must(t, s.Gone(t.Context(), 1))
+	if err := s.Send(t.Context(), "hello"); err == nil || !strings.Contains(err.Error(), "the board is off") {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -32,7 +32,7 @@ func (k *SerialConsole) Identity() string {
 	case k.Interface != nil:
 		return fmt.Sprintf("%s interface %d", k.Selector, *k.Interface)
 	}
-	return k.Selector.String()
+	return k.String()
 }
 
 func (k *SerialConsole) in(site Site) *console.Serial {

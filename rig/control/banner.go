@@ -48,6 +48,19 @@ func findBoot(ctx context.Context, s *console.Stream, from console.Position) (st
 	return f.start, f.how
 }
 
+// latestBoot moves the start of a board's output on to its last boot, if it
+// shows one. The stream is nil for a board with no console.
+func latestBoot(ctx context.Context, s *console.Stream, start console.Position) console.Position {
+	if s == nil {
+		return start
+	}
+	if found, how := findBoot(ctx, s, start); how != endOfFlash {
+		start = found
+		s.Restart(start)
+	}
+	return start
+}
+
 // bootFinder remembers the last sign of a boot: a banner, or a console's return.
 type bootFinder struct {
 	reader *console.Reader

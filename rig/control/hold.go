@@ -37,7 +37,7 @@ type Hold struct {
 }
 
 func (h *Hold) add(role string, b *bench.Board) {
-	if b.OnDemand && len(h.roles) > 1 {
+	if b.OnDemand && len(h.roles) > 1 && role != b.Name && role != b.Platform {
 		b.Name += "-" + role
 	}
 	h.boards = append(h.boards, &board{Board: b, hold: h, lines: map[string]devices.Line{}})

@@ -71,6 +71,9 @@ func (b *board) reset(ctx context.Context) (by string, start console.Position, e
 		if probe, can := flasher.(devices.Resetter); can {
 			mark()
 			err = b.withConsoleLent(s, flasher, func() error { return probe.Reset(ctx) })
+			if err == nil {
+				start = latestBoot(ctx, s, start) // the old boot printed on while the tool started
+			}
 			return "its flasher", start, b.fault(ctx, rig.Power, "reset: ", err)
 		}
 	}

@@ -48,13 +48,10 @@ func (b *board) beforeFlash(ctx context.Context, log io.Writer) error {
 
 // afterFlash runs the post-flash script, which may restart firmware that runs already.
 func (b *board) afterFlash(ctx context.Context, outcome flash.Outcome, done *flashed, log io.Writer) error {
-	script, s := b.Scripts.PostFlash, b.stream.Load()
+	script := b.Scripts.PostFlash
 	err := b.runScript(ctx, "post_flash", script, rig.Flash, log)
-	if err == nil && len(script.Run) > 0 && s != nil && !outcome.Halted && !outcome.Unfenced {
-		if start, how := findBoot(ctx, s, done.start); how != endOfFlash {
-			done.start = start
-			s.Restart(start)
-		}
+	if err == nil && len(script.Run) > 0 && !outcome.Halted && !outcome.Unfenced {
+		done.start = latestBoot(ctx, b.stream.Load(), done.start)
 	}
 	return err
 }
