@@ -32,6 +32,8 @@ type Result struct {
 	Revision     string            `json:"revision,omitempty"` // of an imported row, when given
 	Fields       map[string]string `json:"fields,omitempty"`
 	Measurements []Measurement     `json:"measurements,omitempty"`
+	// Key is the id that a merge lined this row up under, if that is not its own.
+	Key string `json:"key,omitempty"`
 }
 
 // ID names the row as --case selects it: SUITE or SUITE/CASE.
@@ -53,11 +55,28 @@ type Measurement struct {
 
 // Report is results.json: the rows of one run, or of several merged.
 type Report struct {
-	Format  int      `json:"format"`
-	Verdict Status   `json:"verdict"`
-	Runs    []Run    `json:"runs"`
-	Summary Summary  `json:"summary"`
-	Results []Result `json:"results"`
+	Format  int     `json:"format"`
+	Verdict Status  `json:"verdict"`
+	Runs    []Run   `json:"runs"`
+	Summary Summary `json:"summary"`
+	// Sweep and Findings are a merge's.
+	Sweep    *Sweep    `json:"sweep,omitempty"`
+	Findings []Finding `json:"findings,omitempty"`
+	Results  []Result  `json:"results"`
+}
+
+// Sweep says whether merged runs add up to one complete sweep of one revision.
+type Sweep struct {
+	Complete bool `json:"complete"`
+	// Caveats say why they do not.
+	Caveats []string `json:"caveats,omitempty"`
+}
+
+// Finding is what one case's results on several targets show together.
+type Finding struct {
+	Cause  string `json:"cause"`
+	Case   string `json:"case"`
+	Detail string `json:"detail"`
 }
 
 // Summary counts rows by status, and the programs behind them.
@@ -143,6 +162,8 @@ type Run struct {
 	Clocks []Clock `json:"clocks,omitempty"`
 	// NotCovered maps a suite to what it says it does not prove.
 	NotCovered map[string][]string `json:"not_covered,omitempty"`
+	// Input is where a merged folder keeps its copy of the run folder or the file.
+	Input string `json:"input,omitempty"`
 }
 
 // Clock says how far an agent's clock was ahead of the run's own, give or take

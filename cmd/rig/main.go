@@ -52,6 +52,8 @@ var commands = []struct {
 	{"Work with results:", []func() *cobra.Command{
 		judgeCommand,
 		verifyCommand,
+		mergeCommand,
+		diffCommand,
 		// results
 	}},
 }

@@ -33,6 +33,7 @@ func printSummaryIn(f *os.File, report *rig.Report, dir string) {
 	s.problems("Faults of the rig, not of the code", func(r *rig.Result) bool { return r.Status == rig.Error })
 	s.problems("Could not run", func(r *rig.Result) bool { return r.Status == rig.Blocked })
 	s.problems("Skipped", func(r *rig.Result) bool { return r.Status == rig.Skip || !r.Status.Bad() && len(r.Skips) > 0 })
+	s.findings(report)
 	s.suites(report.Runs)
 	s.verdict(report)
 }
@@ -171,6 +172,12 @@ func (s summary) verdict(report *rig.Report) {
 		}
 		if !run.Complete {
 			text += "; the run is incomplete"
+		}
+	}
+	if report.Sweep != nil && !report.Sweep.Complete {
+		text += "; not one complete sweep:"
+		for _, caveat := range report.Sweep.Caveats {
+			text += "\n  " + oneLine(caveat)
 		}
 	}
 	fmt.Fprintf(s, "\n%s: %s\n", s.status(report.Verdict, strings.ToUpper(string(report.Verdict))), text)

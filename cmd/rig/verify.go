@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/rig"
+	"hilrig/rig/report"
 	"hilrig/rig/run"
 )
 
@@ -23,7 +24,11 @@ results that it had saved, and never passes.`,
 	}
 	asJSON := jsonFlag(c)
 	c.RunE = func(_ *cobra.Command, args []string) error {
-		v, err := run.Verify(args[0])
+		verify := run.Verify
+		if report.IsMerged(args[0]) {
+			verify = verifyMerged
+		}
+		v, err := verify(args[0])
 		if err != nil {
 			return err
 		}

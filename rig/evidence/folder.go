@@ -27,6 +27,8 @@ const (
 	TraceFile    = "trace.pcapng"
 	ResultsFile  = "results.json"
 	ManifestFile = "manifest.sha256"
+	// MergeFile lists the inputs of a merged folder, and is in no other.
+	MergeFile = "merge.json"
 	// SpoolDir holds the parts of the trace until they are merged.
 	SpoolDir = "spool"
 	// WorkDir holds builds and work folders. It is no evidence.
@@ -172,12 +174,19 @@ func (f *Folder) CopyIn(name, source string, limit int64) error {
 
 // Seal ends the folder with the manifest and, last of all, results.json.
 func (f *Folder) Seal(report *rig.Report) error {
+	return f.SealAfter(report, func() error { return nil })
+}
+
+// SealAfter is Seal for a folder that last still adds to, while results.json is being encoded.
+func (f *Folder) SealAfter(report *rig.Report, last func() error) error {
 	results, err := renameio.NewPendingFile(f.Path(ResultsFile), renameio.WithTempDir(f.Dir), renameio.WithPermissions(0o666))
 	if err != nil {
 		return err
 	}
 	defer results.Cleanup() //nolint:errcheck // nothing is left once it has been renamed
-	if err := errors.Join(WriteReport(results, report), f.sync()); err != nil {
+	added := make(chan error)
+	go func() { added <- last() }()
+	if err := errors.Join(WriteReport(results, report), <-added, f.sync()); err != nil {
 		return err
 	}
 	if err := writeManifest(f.Dir, filepath.Base(results.Name())); err != nil {

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +26,12 @@ func Read(dir string) (*rig.Report, error) {
 }
 
 // Events yields the journal. It passes over a last line that a kill cut short.
-func Events(dir string) iter.Seq2[*rig.Event, error] {
+func Events(dir string) iter.Seq2[*rig.Event, error] { return events(dir, true) }
+
+// Outline is Events without Job and Results, which are most of a journal.
+func Outline(dir string) iter.Seq2[*rig.Event, error] { return events(dir, false) }
+
+func events(dir string, whole bool) iter.Seq2[*rig.Event, error] {
 	return func(yield func(*rig.Event, error) bool) {
 		f, err := os.Open(filepath.Join(dir, JournalFile))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -41,6 +47,11 @@ func Events(dir string) iter.Seq2[*rig.Event, error] {
 			line, err := lines.ReadBytes('\n')
 			if errors.Is(err, io.EOF) {
 				return
+			}
+			if !whole { // in a string, these quotes would be escaped
+				if head, _, isJob := bytes.Cut(line, []byte(`,"job":{`)); isJob {
+					line = append(head, '}')
+				}
 			}
 			event := &rig.Event{}
 			if err == nil {

@@ -42,6 +42,11 @@ func ReadReport(path string) (*rig.Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ParseReport(path, data)
+}
+
+// ParseReport reads the content of a results.json, which errors call path.
+func ParseReport(path string, data []byte) (*rig.Report, error) {
 	report := &rig.Report{}
 	switch err := json.Unmarshal(data, report); {
 	case report.Format > rig.Format:

@@ -3,40 +3,53 @@ package report
 import (
 	"cmp"
 	_ "embed" // for the style sheet and the scripts
+	"errors"
 	"io"
-	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
-	"hilrig/captures/trace"
 	"hilrig/rig"
-	"time"
 )
 
-//go:embed assets/report.css
-var reportStyle string
+var (
+	//go:embed assets/report.css
+	reportStyle string
+	//go:embed assets/common.js
+	commonScript string
+	//go:embed assets/timeline.js
+	timelineScript string
+	//go:embed assets/matrix.js
+	matrixScript string
+)
 
 // What the page lists without its script. The matrix has every row.
 const (
-	maxCauses = 50 // of one reason
-	maxListed = 20 // rows of one cause
-	maxOpen   = 3  // causes that start unfolded
+	maxCauses = 50   // of one reason
+	maxListed = 20   // items of one list
+	maxOpen   = 3    // causes that start unfolded
+	maxDetail = 4000 // bytes
 )
 
 // reportPage is report.html as it is being written.
 type reportPage struct {
 	*Page
-	report   *rig.Report
-	causes   [len(sides)][]*cause
-	excerpts map[*rig.Result]*excerpt
-	unfolded int
+	report     *rig.Report
+	matrix     *matrix
+	findings   []rig.Finding
+	causes     [len(sides)][]*cause
+	excerpts   map[*rig.Result]*excerpt
+	recordings []*recording
+	unfolded   int
 }
 
 // WriteHTML writes the page for the results of the folder dir, whose evidence it quotes and links to.
 func WriteHTML(w io.Writer, dir string, report *rig.Report) error {
-	p := &reportPage{report: report}
+	p := &reportPage{report: report, matrix: matrixOf(report.Results), findings: report.Findings, recordings: recordingsOf(dir, report)}
+	if report.Sweep == nil { // in one run, what never ran is plain from its skips
+		p.findings = slices.DeleteFunc(p.matrix.findings(report), func(f rig.Finding) bool { return f.Cause == NeverRun })
+	}
 	var leading, others []*rig.Result
 	for i, s := range sides {
 		p.causes[i] = causesOf(report.Results, s.status)
@@ -47,36 +60,62 @@ func WriteHTML(w io.Writer, dir string, report *rig.Report) error {
 		}
 	}
 	p.excerpts = excerptsOf(dir, append(leading, others...))
-	p.Page = NewPage(w, strings.ToUpper(string(report.Verdict))+": "+title(report), reportStyle, "")
-	p.verdict()
-	p.HTML("<main>")
-	for i := range sides {
-		p.side(i)
-	}
-	p.provenance()
-	p.HTML("</main>")
-	return p.Close()
-}
 
-func title(report *rig.Report) string {
-	if len(report.Runs) == 1 {
-		return cmp.Or(report.Runs[0].Name, report.Runs[0].ID)
+	p.Page = NewPage(w, verdictWord(report)+": "+title(report), reportStyle, commonScript+timelineScript+matrixScript)
+	p.verdict()
+	type section struct {
+		anchor, title string
+		present       bool
+		write         func()
 	}
-	return Count(len(report.Runs), "input") + " merged"
+	side := func(i int) section {
+		return section{sides[i].anchor, sides[i].title, len(p.causes[i]) > 0, func() { p.side(i) }}
+	}
+	remarks := remarksOf(report)
+	sections := slices.DeleteFunc([]section{
+		side(0), side(1), side(2),
+		{"findings", "Across targets", len(p.findings) > 0, p.acrossTargets},
+		{"matrix", "Cases", true, p.cases},
+		{"timeline", "Timeline", len(p.recordings) > 0, p.timeline},
+		{"multicast", "Multicast", slices.ContainsFunc(p.recordings, (*recording).hasMulticast), p.multicast},
+		side(3),
+		{"notes", "Notes", len(remarks) > 0, func() { p.notes(remarks) }},
+		{"provenance", "Provenance", true, p.provenance},
+	}, func(s section) bool { return !s.present })
+	p.HTML(`<nav aria-label="Sections"><div class="wide">`)
+	for _, s := range sections {
+		p.HTML(`<a href="#%s">%s</a>`, s.anchor, s.title)
+	}
+	p.HTML(`<button id="theme" class="control" hidden>Light or dark</button></div></nav><main>`)
+	for _, s := range sections {
+		p.HTML(`<section id="%s"><h2>%s</h2>`, s.anchor, s.title)
+		s.write()
+		p.HTML("</section>\n")
+	}
+	p.HTML("</main>")
+	return errors.Join(p.data(), p.Close())
 }
 
 func (p *reportPage) verdict() {
 	r := p.report
-	p.HTML(`<header class="wide"><div class="verdict %s"><span class="sign" aria-hidden="true">%s</span><div><h1><b>%s</b> %s</h1><p class="headline">%s</p></div></div></header>`,
-		string(r.Verdict), Sign(r.Verdict), strings.ToUpper(string(r.Verdict)), title(r), headline(r.Summary))
+	p.HTML(`<header class="wide"><div class="verdict %s"><span class="sign" aria-hidden="true">%s</span><div>`, string(r.Verdict), Sign(r.Verdict))
+	p.HTML(`<h1><b>%s</b> %s</h1><p class="headline">%s</p><p class="soft">%s</p></div><ul class="tally">`,
+		verdictWord(r), title(r), headline(r.Summary), byline(r, len(p.matrix.targets)))
+	for _, t := range Tallies(r.Summary) {
+		p.HTML(`<li class="%s"><b>%s</b>%s %s</li>`, string(t.Status), Grouped(t.Rows), Sign(t.Status), t.Word)
+	}
+	p.HTML("</ul></div>")
+	if caveats := caveatsOf(r); len(caveats) > 0 {
+		p.HTML(`<div class="card caveats blocked"><b>This is not one complete sweep.</b>`)
+		p.list(len(caveats), func(i int) { p.HTML("%s", caveats[i]) })
+		p.HTML("</div>")
+	}
+	p.HTML("</header>\n")
 }
 
 func (p *reportPage) side(i int) {
 	s := sides[i]
-	if len(p.causes[i]) == 0 {
-		return
-	}
-	p.HTML(`<section id="%s" class="%s"><h2>%s</h2><p class="soft">%s</p>`, s.anchor, string(s.status), s.title, s.why)
+	p.HTML(`<p class="soft">%s</p><div class="%s">`, s.why, string(s.status))
 	for _, causes := range byReason(p.causes[i]) {
 		reason := causes[0].reason
 		p.HTML("<h3>")
@@ -86,15 +125,15 @@ func (p *reportPage) side(i int) {
 			p.cause(c)
 		}
 		if len(causes) > maxCauses {
-			p.HTML(`<p class="soft">And %s more, which the matrix and %s list.</p>`, Grouped(rowsIn(causes[maxCauses:])), "results.csv")
+			p.HTML(`<p class="soft">And %s more, which the matrix and %s list.</p>`, Grouped(rowsIn(causes[maxCauses:])), CSVFile)
 		}
 	}
-	p.HTML("</section>\n")
+	p.HTML("</div>")
 }
 
 func (p *reportPage) cause(c *cause) {
 	row := c.rows[0]
-	p.HTML(`<details class="card cause"`)
+	p.HTML(`<details class="card cause" data-run="%s" data-job="%s"`, row.Run, row.Job)
 	if (row.Status == rig.Fail || row.Status == rig.Error) && p.unfolded < maxOpen {
 		p.unfolded++
 		p.HTML(" open")
@@ -122,8 +161,6 @@ func (p *reportPage) cause(c *cause) {
 	}
 	p.HTML("</details>\n")
 }
-
-const maxDetail = 4000
 
 // list writes the first of n items, and how many more there are.
 func (p *reportPage) list(n int, item func(int)) {
@@ -160,22 +197,3 @@ func (p *reportPage) log(row *rig.Result) {
 
 // link addresses a file of the folder. It never has a scheme or a host, whatever the name.
 func link(name string) string { return "./" + (&url.URL{Path: name}).EscapedPath() }
-
-func (p *reportPage) provenance() {
-	p.HTML(`<section id="provenance"><h2>Provenance</h2>`)
-	for i := range p.report.Runs {
-		run := &p.report.Runs[i]
-		p.HTML(`<dl class="card facts">`)
-		p.Fact("Run", run.ID)
-		p.Fact("Started", moment(run.Started))
-		p.Fact("Took", trace.Brief(time.Duration(run.Seconds*float64(time.Second))))
-		p.Fact("Selection", run.Selection)
-		p.Fact("Revision", cmp.Or(run.Source.Revision, "unknown"))
-		p.Fact("Command", shellLine(run.Command...))
-		for _, name := range slices.Sorted(maps.Keys(run.Tools)) {
-			p.Fact(name, run.Tools[name])
-		}
-		p.HTML("</dl>")
-	}
-	p.HTML("</section>\n")
-}

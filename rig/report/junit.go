@@ -56,7 +56,15 @@ func (x junit) raw(texts ...string) {
 	}
 }
 
-func (x junit) text(text string) { _ = xml.EscapeText(x.Writer, []byte(text)) }
+func (x junit) text(text string) {
+	for i := range len(text) {
+		if c := text[i]; c < ' ' || c > '~' || c == '<' || c == '>' || c == '&' || c == '"' {
+			_ = xml.EscapeText(x.Writer, []byte(text))
+			return
+		}
+	}
+	x.raw(text)
+}
 
 func (x junit) attribute(name, value string) {
 	x.raw(" ", name, `="`)
@@ -115,7 +123,7 @@ func (x junit) testcase(class string, row *rig.Result) {
 	x.raw("<testcase")
 	x.attribute("classname", class)
 	x.attribute("name", name)
-	x.raw(` time="`, strconv.FormatFloat(row.Seconds, 'f', 3, 64), `">`)
+	_, _ = x.Write(append(appendSeconds(append(x.AvailableBuffer(), ` time="`...), row.Seconds), `">`...))
 	if row.Status != rig.Pass {
 		element := "error"
 		switch row.Status {

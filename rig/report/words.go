@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"hilrig/captures/trace"
 	"hilrig/rig"
 )
 
@@ -47,6 +48,56 @@ func meaning(reason rig.Reason) string {
 
 // spaced writes a reason or a cause as words.
 func spaced[T ~string](word T) string { return strings.ReplaceAll(string(word), "_", " ") }
+
+func title(report *rig.Report) string {
+	if len(report.Runs) == 1 {
+		return cmp.Or(report.Runs[0].Name, report.Runs[0].ID)
+	}
+	return Count(len(report.Runs), "input") + " merged"
+}
+
+// verdictWord is the verdict in capitals. A pass that is no complete sweep says so.
+func verdictWord(report *rig.Report) string {
+	if report.Verdict == rig.Pass && len(caveatsOf(report)) > 0 {
+		return "PARTIAL PASS"
+	}
+	return strings.ToUpper(string(report.Verdict))
+}
+
+// byline says when, and of what, the results are.
+func byline(report *rig.Report, targets int) string {
+	var when, took string
+	if len(report.Runs) == 1 {
+		when, took = moment(report.Runs[0].Started), span(report.Runs[0].Seconds)
+	}
+	revision := ""
+	if revisions := revisionsOf(report); len(revisions) == 1 && revisions[0].name != "" {
+		revision = "revision " + revisions[0].name
+	}
+	return joined(" · ", when, took, Count(targets, "target"), revision)
+}
+
+func span(seconds float64) string {
+	if seconds <= 0 {
+		return ""
+	}
+	return trace.Brief(time.Duration(seconds * float64(time.Second)))
+}
+
+// Tally is how many rows have one status.
+type Tally struct {
+	Status rig.Status
+	Word   string
+	Rows   int
+}
+
+// Tallies lists the counts that are not 0, the worst first.
+func Tallies(s rig.Summary) []Tally {
+	return slices.DeleteFunc([]Tally{
+		{rig.Fail, "failed", s.Fail}, {rig.Error, "erred", s.Error}, {rig.Blocked, "blocked", s.Blocked},
+		{rig.Pass, "passed", s.Pass}, {rig.Skip, "skipped", s.Skip},
+	}, func(t Tally) bool { return t.Rows == 0 })
+}
 
 // headline says whose problem it is.
 func headline(s rig.Summary) string {

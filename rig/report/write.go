@@ -13,16 +13,20 @@ import (
 
 // The reports of a run folder.
 const (
-	JUnitFile = "junit.xml"
-	HTMLFile  = "report.html"
+	JUnitFile    = "junit.xml"
+	HTMLFile     = "report.html"
+	MarkdownFile = "summary.md"
+	CSVFile      = "results.csv"
 )
 
 // Write puts the reports into a run folder that is not yet sealed.
 func Write(dir string, report *rig.Report) error {
 	var writers errgroup.Group
 	for name, write := range map[string]func(io.Writer, *rig.Report) error{
-		JUnitFile: WriteJUnit,
-		HTMLFile:  func(w io.Writer, report *rig.Report) error { return WriteHTML(w, dir, report) },
+		JUnitFile:    WriteJUnit,
+		MarkdownFile: WriteMarkdown,
+		CSVFile:      WriteCSV,
+		HTMLFile:     func(w io.Writer, report *rig.Report) error { return WriteHTML(w, dir, report) },
 	} {
 		writers.Go(func() error {
 			f, err := os.Create(filepath.Join(dir, name))

@@ -45,9 +45,6 @@ func Verify(dir string) (*Verification, error) {
 		}
 		v.Problems = append(v.Problems, problems...)
 	}
-	if _, err := os.Stat(filepath.Join(dir, evidence.JournalFile)); err != nil && len(stated.Runs) != 1 {
-		return v, nil // a merge has no raw evidence of its own
-	}
 	again, err := v.replay(dir)
 	if err != nil {
 		v.Problems = append(v.Problems, err.Error())

@@ -1,0 +1,112 @@
+package report
+
+import (
+	"encoding/json"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	"hilrig/rig"
+)
+
+// pageData is what the scripts draw from; assets/common.js has its types. Most
+// rows pass and differ only in name and time, so they are packed as numbers.
+type pageData struct {
+	// Names starts with the Lines lines of the matrix. Rows' own ids follow, where they differ.
+	Names      []string       `json:"names"`
+	Lines      int            `json:"lines"`
+	Targets    []target       `json:"targets"`
+	Origins    []origin       `json:"origins"`
+	Details    map[int]detail `json:"details"` // by row
+	Findings   []lineSet      `json:"findings"`
+	Recordings []*recording   `json:"recordings"`
+	// Rows has five numbers a row: its line, its name, its origin, its status's rank and its milliseconds.
+	Rows []int32 `json:"rows"`
+}
+
+// origin is what neighbouring rows share.
+type origin struct {
+	Target   int32    `json:"target"`
+	Run      string   `json:"run"`
+	Job      string   `json:"job"`
+	Attempt  int      `json:"attempt"`
+	Rerun    string   `json:"rerun,omitempty"`
+	Evidence []string `json:"evidence,omitempty"`
+	Notes    []string `json:"notes,omitempty"`
+}
+
+type detail struct {
+	Reason string   `json:"reason,omitempty"`
+	Text   string   `json:"text,omitempty"`
+	Facts  []string `json:"facts,omitempty"`
+	Log    *excerpt `json:"log,omitempty"`
+}
+
+type lineSet struct {
+	Title string `json:"title"`
+	Lines []int  `json:"lines"`
+}
+
+func (p *reportPage) data() error {
+	m := p.matrix
+	d := pageData{Names: m.cases, Lines: len(m.cases), Targets: m.targets, Details: map[int]detail{}, Findings: p.findingLines(),
+		Recordings: p.recordings, Rows: make([]int32, 0, 5*len(m.rows))}
+	for i := range m.rows {
+		row, name := &m.rows[i], m.caseOf[i]
+		if row.Key != "" {
+			name, d.Names = int32(len(d.Names)), append(d.Names, row.ID())
+		}
+		if i == 0 || m.targetOf[i] != m.targetOf[i-1] || !sameOrigin(row, &m.rows[i-1]) {
+			o := origin{m.targetOf[i], row.Run, row.Job, row.Attempt, rerunOn(runOf(p.report, row), row), row.Evidence, row.Notes}
+			if row.Imported {
+				o.Notes = append(slices.Clip(o.Notes), joined(", revision ", "imported", row.Revision))
+			}
+			d.Origins = append(d.Origins, o)
+		}
+		d.Rows = append(d.Rows, m.caseOf[i], name, int32(len(d.Origins)-1), int32(row.Status.Rank()), int32(min(math.Round(row.Seconds*1000), math.MaxInt32)))
+		if row.Reason != "" || len(row.Skips)+len(row.Measurements)+len(row.Fields) > 0 {
+			d.Details[i] = detail{spaced(row.Reason), visible(shortened(row.Detail, maxDetail)), factsOf(row), p.excerpts[row]}
+		}
+	}
+	// The encoder escapes "<", so no text can end the element.
+	p.raw(`<script id="data" type="application/json">`)
+	defer p.raw("</script>\n")
+	return json.NewEncoder(p.out).Encode(d)
+}
+
+func sameOrigin(a, b *rig.Result) bool {
+	return a.Run == b.Run && a.Job == b.Job && a.Attempt == b.Attempt && slices.Equal(a.Evidence, b.Evidence) && slices.Equal(a.Notes, b.Notes)
+}
+
+func factsOf(row *rig.Result) []string {
+	const most = 100
+	facts := slices.Clone(row.Skips)
+	for _, m := range row.Measurements[:min(len(row.Measurements), most)] {
+		facts = append(facts, describeMeasurement(m))
+	}
+	if len(row.Measurements) > most {
+		facts = append(facts, "and "+strconv.Itoa(len(row.Measurements)-most)+" more measurements")
+	}
+	for _, name := range slices.Sorted(maps.Keys(row.Fields)) {
+		facts = append(facts, name+": "+shortened(row.Fields[name], maxLineBytes))
+	}
+	return facts
+}
+
+func (p *reportPage) findingLines() (sets []lineSet) {
+	for _, group := range GroupFindings(p.findings) {
+		names := map[string]bool{}
+		for _, f := range group.Findings {
+			names[f.Case] = true
+		}
+		set := lineSet{Title: group.Title}
+		for line, name := range p.matrix.cases {
+			if names[name] {
+				set.Lines = append(set.Lines, line)
+			}
+		}
+		sets = append(sets, set)
+	}
+	return sets
+}

@@ -1,0 +1,180 @@
+package report
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"hilrig/firmware/zephyr"
+	"hilrig/rig"
+)
+
+// twisterOptions are those of Twister's options that a merge reads.
+type twisterOptions struct {
+	OnDevices  bool     `json:"device_testing"`
+	Selection  string   `json:"rig_selection"`
+	Tests      []string `json:"test"`
+	SubTests   []string `json:"sub_test"`
+	Tags       []string `json:"tag"`
+	Subset     string   `json:"subset"`
+	OnlyFailed bool     `json:"only_failed"`
+}
+
+func (o *twisterOptions) selection() string {
+	var parts []string
+	for i, values := range [][]string{o.Tests, o.SubTests, o.Tags, strings.Fields(o.Subset)} {
+		if len(values) > 0 {
+			parts = append(parts, []string{"--test ", "--sub-test ", "--tag ", "--subset "}[i]+few(values))
+		}
+	}
+	if o.OnlyFailed {
+		parts = append(parts, "--only-failed")
+	}
+	return cmp.Or(strings.Join(parts, " "), o.Selection, "all")
+}
+
+// readTwister reads twister.json. Its statuses are Twister's: the logs are not judged again.
+func (p *part) readTwister(data []byte) error {
+	var file struct {
+		Environment struct {
+			zephyr.Environment
+			RunDate string `json:"run_date"`
+			Options twisterOptions
+		}
+		Scenarios []twisterScenario `json:"testsuites"`
+	}
+	if err := json.Unmarshal(data, &file); err != nil {
+		return err
+	}
+	env, run := &file.Environment, &p.runs[0]
+	run.Started, _ = time.Parse(time.RFC3339, env.RunDate)
+	run.Selection, run.Tools = env.Options.selection(), map[string]string{"zephyr": env.ZephyrVersion, "toolchain": env.Toolchain}
+	scenarios := slices.DeleteFunc(file.Scenarios, func(s twisterScenario) bool { return s.Status == "filtered" })
+	slices.SortStableFunc(scenarios, func(a, b twisterScenario) int {
+		return cmp.Or(cmp.Compare(a.ID(), b.ID()), cmp.Compare(a.Platform, b.Platform))
+	})
+	several := slices.ContainsFunc(scenarios, func(s twisterScenario) bool { return s.Platform != scenarios[0].Platform })
+	for i := range scenarios {
+		s := &scenarios[i]
+		like := p.row("", "", "")
+		like.Suite, like.Platform, like.Kind = s.ID(), s.Platform, s.kind(p.Kind, env.Options.OnDevices)
+		if like.Target = cmp.Or(p.Target, s.DUT, s.Platform); p.Target != "" && several {
+			like.Target += " " + s.Platform
+		}
+		if s.Retries > 0 {
+			like.Notes = []string{"Twister kept only the last of " + strconv.Itoa(s.Retries+1) + " attempts"}
+		}
+		p.rows = append(p.rows, s.rows(like)...)
+	}
+	return nil
+}
+
+// kind takes nothing for hardware that may have been a simulator.
+func (s *twisterScenario) kind(label rig.Kind, onDevices bool) rig.Kind {
+	named := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(s.Platform, word) })
+	}
+	switch {
+	case named("unit_testing"):
+		return rig.Host
+	case named("native_", "qemu_", "bsim", "fvp_", "nsim"):
+		return rig.Simulated
+	case label != "":
+		return label
+	case onDevices, !named("mps2", "mps3") && (s.DUT != "" || !s.Runnable):
+		return rig.Hardware
+	}
+	return rig.Simulated
+}
+
+func (s *twisterScenario) rows(like rig.Result) (rows []rig.Result) {
+	whole := s.reason(rig.Declared)
+	unrun, explained := rig.Declared, false
+	if whole.Status().Bad() {
+		unrun = rig.NotReached
+	}
+	add := func(name string, outcome twisterOutcome, reason rig.Reason) {
+		row := like
+		row.Case, row.Reason, row.Status = name, reason, reason.Status()
+		row.Seconds, _ = strconv.ParseFloat(outcome.Time, 64)
+		if !(row.Seconds >= 0 && row.Seconds < 1e9) {
+			row.Seconds = 0
+		}
+		if reason != "" {
+			row.Detail = cmp.Or(outcome.Reason, s.Reason)
+		}
+		if row.Status == rig.Fail || row.Status == rig.Error {
+			row.Detail = joined("\n", row.Detail, lastLines(s.Log))
+		}
+		explained = explained || row.Status.Rank() >= whole.Status().Rank()
+		rows = append(rows, row)
+	}
+	slices.SortStableFunc(s.Cases, func(a, b twisterCase) int { return cmp.Compare(a.Identifier, b.Identifier) })
+	for _, c := range s.Cases {
+		reason := c.reason(unrun)
+		if reason == rig.Assertion && c.Reason == "" && whole.Status() == rig.Fail {
+			reason = whole
+		}
+		if c.Status != "filtered" {
+			name, prefixed := strings.CutPrefix(c.Identifier, s.ID()+".")
+			if !prefixed || !strings.Contains(name, ".") {
+				name = c.Identifier
+			}
+			add(name, c.twisterOutcome, reason)
+		}
+	}
+	if len(rows) == 0 {
+		add(s.ID(), s.twisterOutcome, whole)
+	} else if whole.Status().Bad() && !explained {
+		add("", s.twisterOutcome, whole)
+	}
+	return rows
+}
+
+// reason puts an outcome in rig's words. unrun is the reason for one that was not run.
+func (o twisterOutcome) reason(unrun rig.Reason) rig.Reason {
+	text := strings.ToLower(o.Reason)
+	switch o.Status {
+	case "passed":
+		return ""
+	case "skipped":
+		if strings.HasPrefix(text, "quarantine") {
+			return rig.Quarantined
+		}
+		return rig.Declared
+	case "not run":
+		return unrun
+	case "started":
+		return rig.Incomplete
+	case "failed", "error":
+	default:
+		return rig.NotReached
+	}
+	for _, known := range []struct {
+		word   string
+		reason rig.Reason
+	}{
+		{"build", rig.Build}, {"overflow", rig.Build}, {"flash", rig.Flash}, {"runid", rig.WrongFirmware}, {"serial", rig.Console},
+		{"timeout", rig.Timeout}, {"fault", rig.Crash}, {"crash", rig.Crash}, {"exited", rig.ExitStatus}, {"eof", rig.Incomplete},
+	} {
+		if first, _, _ := strings.Cut(text, ":"); strings.Contains(first, known.word) {
+			return known.reason
+		}
+	}
+	if o.Status == "error" {
+		return rig.Reported
+	}
+	return rig.Assertion
+}
+
+func lastLines(log string) string {
+	lines := strings.Split(strings.TrimSpace(log[max(0, len(log)-maxDetail/2):]), "\n")
+	lines = lines[max(0, len(lines)-linesBefore-linesAfter):]
+	for i, line := range lines {
+		lines[i] = logText([]byte(line))
+	}
+	return strings.Join(lines, "\n")
+}

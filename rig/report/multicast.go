@@ -1,0 +1,119 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"hilrig/captures/trace"
+	"hilrig/rig"
+)
+
+// The plots of one recording share a time axis, plotWidth units wide.
+const (
+	plotWidth  = 1000.0
+	plotHeight = 56.0
+	maxPlots   = 24
+)
+
+func (r *recording) hasMulticast() bool {
+	return r.traffic != nil && len(r.traffic.Streams)+len(r.traffic.Memberships)+len(r.traffic.Findings) > 0
+}
+
+func (p *reportPage) multicast() {
+	p.HTML(`<p class="soft">From the captured packets. <code>rig trace</code> gives the whole analysis.</p>`)
+	for _, r := range p.recordings {
+		if !r.hasMulticast() {
+			continue
+		}
+		if len(p.report.Runs) > 1 {
+			p.HTML("<h3>%s</h3>", r.Name)
+		}
+		t := r.traffic
+		for _, f := range t.Findings {
+			p.HTML(`<div class="card cause blocked">`)
+			p.HTML(`<b>%s</b> <span class="soft">%s</span><br>%s<br><span class="soft">%s</span></div>`, spaced(f.Cause), f.Place.String(), f.Detail, f.Fix)
+		}
+		if len(t.Streams)+len(t.Memberships) > 0 {
+			p.plots(r)
+		}
+	}
+}
+
+func (p *reportPage) plots(r *recording) {
+	t := r.traffic
+	length := max(t.End.Sub(t.Start), time.Millisecond)
+	x := func(at time.Time) float64 {
+		return plotWidth * min(1, max(0, float64(at.Sub(t.Start))/float64(length)))
+	}
+	p.HTML(`<div class="card">`)
+	slices.SortStableFunc(t.Streams, func(a, b trace.Stream) int { return cmp.Compare(b.Lost, a.Lost) })
+	for _, s := range t.Streams[:min(len(t.Streams), maxPlots)] {
+		p.lossPlot(&s, func(bucket int) float64 { return x(t.SeriesStart.Add(time.Duration(bucket) * t.BucketWidth)) })
+	}
+	for _, m := range t.Memberships[:min(len(t.Memberships), maxPlots)] {
+		p.HTML(`<figure class="plot"><figcaption><b>%s</b> in %s on %s <span class="soft">%s, %s, %s at the end</span></figcaption>`,
+			m.Host.String(), m.Group.String(), m.Place.String(), m.Protocol, Count(int(m.Reports), "report"), m.State)
+		p.HTML(`<svg class="membership" viewBox="0 0 1000 16" role="img" aria-label="When it was a member"><path class="rule" d="M0 8H1000"/>`)
+		for _, s := range m.Spans {
+			p.rectangle("bar pass", x(s.From), 3, max(2, x(s.To)-x(s.From)), 10, "a member for "+trace.Brief(s.To.Sub(s.From)))
+		}
+		p.HTML("</svg></figure>")
+	}
+	p.HTML(`<svg viewBox="0 0 1000 22" aria-hidden="true"><path class="rule" d="M0 4H1000"/>`)
+	for i, anchor := range []string{"start", "middle", "middle", "middle", "end"} {
+		at := t.Start.Add(length * time.Duration(i) / 4)
+		p.HTML(`<text x="%s" y="18" text-anchor="%s">%s s</text>`, strconv.Itoa(250*i), anchor, fmt.Sprintf("%.3f", at.Sub(r.Start).Seconds()))
+	}
+	p.HTML("</svg>")
+	if len(t.Streams) > maxPlots || len(t.Memberships) > maxPlots {
+		p.HTML(`<p class="soft">Of %s and %s, the first %s of each are drawn.</p>`,
+			Count(len(t.Streams), "stream"), Count(len(t.Memberships), "membership"), strconv.Itoa(maxPlots))
+	}
+	p.HTML("</div>")
+}
+
+// lossPlot draws what arrived above the line, and what was lost below it.
+func (p *reportPage) lossPlot(s *trace.Stream, x func(bucket int) float64) {
+	p.HTML(`<figure class="plot"><figcaption><b>%s</b> from %s on %s <span class="soft">%s</span> `,
+		netip.AddrPortFrom(s.Group, s.Port).String(), s.Source.String(), s.Place.String(), Count(int(s.Packets), "packet"))
+	switch {
+	case s.Numbering == trace.Unnumbered:
+		p.Badge(rig.Skip, "unnumbered, so loss is unknown")
+	case s.Lost > 0:
+		p.Badge(rig.Fail, fmt.Sprintf("%s lost (%.3g%%), drawn below the line", Grouped(s.Lost), 100*float64(s.Lost)/float64(s.Expected)))
+	default:
+		p.Badge(rig.Pass, "none lost")
+	}
+	const lossHeight = 22.0
+	height, most, mostLost := plotHeight, uint32(1), uint32(1)
+	for _, b := range s.Series {
+		most, mostLost = max(most, b.Packets), max(mostLost, b.Lost)
+	}
+	if s.Lost > 0 {
+		height += lossHeight
+	}
+	p.HTML(`</figcaption><svg class="loss" viewBox="0 0 1000 %s" role="img" aria-label="Packets over time"><path class="rule" d="M0 %sH1000"/>`,
+		coordinate(height+1), coordinate(plotHeight))
+	for i, b := range s.Series {
+		width := max(1, x(i+1)-x(i)-1)
+		if b.Packets > 0 {
+			h := max(1, (plotHeight-6)*float64(b.Packets)/float64(most))
+			p.rectangle("bar", x(i), plotHeight-h, width, h, Count(int(b.Packets), "packet"))
+		}
+		if b.Lost > 0 {
+			p.rectangle("bar fail", x(i), plotHeight+1, width, max(3, lossHeight*float64(b.Lost)/float64(mostLost)), Grouped(int(b.Lost))+" lost")
+		}
+	}
+	p.HTML("</svg></figure>")
+}
+
+func (p *reportPage) rectangle(class string, x, y, width, height float64, title string) {
+	p.HTML(`<rect class="%s" x="%s" y="%s" width="%s" height="%s"><title>%s</title></rect>`,
+		class, coordinate(min(x, plotWidth-width)), coordinate(y), coordinate(width), coordinate(height), title)
+}
+
+func coordinate(v float64) string { return strconv.FormatFloat(v, 'f', 1, 64) }
