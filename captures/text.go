@@ -53,10 +53,12 @@ func (t *Text) Line(at time.Time, line string) error {
 
 // Write records a byte stream, cut anywhere, as lines. A line has the time at
 // which its first byte was written. Empty lines are left out.
-func (t *Text) Write(b []byte) (int, error) {
+func (t *Text) Write(b []byte) (int, error) { return t.WriteTimed(time.Now(), b) }
+
+// WriteTimed is Write for bytes that came at an earlier time.
+func (t *Text) WriteTimed(now time.Time, b []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := time.Now()
 	for rest := b; len(rest) > 0; {
 		if len(t.partial) == 0 {
 			t.began = now

@@ -9,6 +9,8 @@ const (
 	FormatPatterns = "patterns"
 	// FormatListing compares the ids in the output with Criteria.Cases.
 	FormatListing = "listing"
+	// FormatSteps judges the Steps in the journal, beside the job's Consoles.
+	FormatSteps = "steps"
 )
 
 // Criteria is what a job must show in order to pass.

@@ -9,7 +9,9 @@ const (
 	RunStarted  EventType = "run"     // Run
 	Built       EventType = "build"   // JobID, Job
 	JobStarted  EventType = "start"   // JobID
-	Observed    EventType = "observe" // JobID, Observation
+	Observed    EventType = "observe" // JobID, Observation, and Step if a step made it
+	StepsBegan  EventType = "steps"   // JobID, Job as it is so far
+	Marked      EventType = "mark"    // JobID, Step
 	JobFinished EventType = "job"     // JobID, Job, Results
 	RunFinished EventType = "end"     // Run
 )
@@ -22,6 +24,7 @@ type Event struct {
 	Run         *Run         `json:"run,omitempty"`
 	Job         *Job         `json:"job,omitempty"`
 	Observation *Observation `json:"observation,omitempty"`
+	Step        *Step        `json:"step,omitempty"`
 	Results     []Result     `json:"results,omitempty"`
 }
 

@@ -28,6 +28,8 @@ type Job struct {
 	Stderr string   `json:"stderr,omitempty"`
 	Report string   `json:"report,omitempty"`
 	Logs   []string `json:"logs,omitempty"` // kept but not judged, such as a flash log
+	// Consoles take the place of Stdout in a suite of steps.
+	Consoles []ConsoleLog `json:"consoles,omitempty"`
 
 	Imported bool   `json:"imported,omitempty"`
 	Revision string `json:"revision,omitempty"` // of an import, when given

@@ -131,11 +131,26 @@ func (r *Reader) next(ctx context.Context) (c Chunk, err error) {
 
 // Pending returns the next chunk that the stream has already read, if there is one.
 func (r *Reader) Pending() (c Chunk, got bool) {
+	c, got, _ = r.Poll()
+	return c, got
+}
+
+// Poll is Pending, but with no chunk it also says why none will come, if that is so.
+func (r *Reader) Poll() (c Chunk, got bool, err error) {
 	r.s.mu.Lock()
 	defer r.s.mu.Unlock()
-	for c, got, _ = r.poll(); c.sent != ""; c, got, _ = r.poll() {
+	for c, got, err = r.poll(); c.sent != ""; c, got, err = r.poll() {
 	}
-	return c, got
+	if !got && err == nil {
+		err = r.s.trouble()
+	}
+	return c, got, err
+}
+
+// Await returns once Poll has something to tell, or ctx has ended. It takes
+// nothing, so another goroutine may poll meanwhile.
+func (r *Reader) Await(ctx context.Context) {
+	_ = r.s.await(ctx, func() bool { return r.at.before(r.s.end()) || r.s.trouble() != nil })
 }
 
 func (r *Reader) poll() (Chunk, bool, error) {

@@ -20,6 +20,7 @@ type decoder struct {
 	file   string
 	strict bool
 	others []string // keys that belong to the caller
+	fill   Filler   // may be nil
 }
 
 var (
@@ -60,6 +61,14 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, what string) error {
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, what string) error {
 	if n.Kind != yaml.ScalarNode {
 		return d.at(n).Errorf("%s must be a single value, not a list or keys; quote text that has brackets or a colon", what)
+	}
+	if d.fill != nil {
+		text, err := d.fill(n.Value, v.Kind() == reflect.String)
+		if err != nil {
+			return d.at(n).Errorf("%s: %v", what, err)
+		} else if text != n.Value {
+			n = &yaml.Node{Kind: yaml.ScalarNode, Value: text, Line: n.Line}
+		}
 	}
 	if text, ok := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr()); ok {
 		if err := text.UnmarshalText([]byte(n.Value)); err != nil {
@@ -139,7 +148,7 @@ func (d *decoder) structure(n *yaml.Node, v reflect.Value, what string) error {
 	if short, ok := reflect.TypeAssert[Shorthand](v.Addr()); ok && n.Kind != yaml.MappingNode {
 		return d.value(n, v.FieldByIndex(fields.keys[short.ShortKey()]), what)
 	}
-	inner := decoder{file: d.file, strict: d.strict}
+	inner := decoder{file: d.file, strict: d.strict, fill: d.fill}
 	return d.pairs(n, what, map[string]bool{}, func(key, value *yaml.Node) error {
 		index, known := fields.keys[key.Value]
 		switch {

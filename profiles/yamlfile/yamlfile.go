@@ -126,6 +126,18 @@ func Into[T any](raw Raw, out *T, others ...string) error {
 	return d.value(raw.node, reflect.ValueOf(out).Elem(), "the value")
 }
 
+// Filler rewrites a single value before it is decoded, into text or into another type.
+type Filler func(value string, staysText bool) (string, error)
+
+// IntoFilled is Into with each single value passed through fill.
+func IntoFilled[T any](raw Raw, out *T, what string, fill Filler) error {
+	if raw.node == nil {
+		return nil
+	}
+	d := decoder{file: raw.File, strict: true, fill: fill}
+	return d.value(raw.node, reflect.ValueOf(out).Elem(), what)
+}
+
 func read[T any](path string, out *T, strict bool) error {
 	f, err := os.Open(path)
 	if err != nil {

@@ -27,6 +27,9 @@ type Action struct {
 	Expect *Expect `json:"expect,omitempty" yaml:"expect"`
 	Line   *Line   `json:"line,omitempty" yaml:"line"`
 	Link   *Link   `json:"link,omitempty" yaml:"link"`
+
+	Multicast *Multicast `json:"multicast,omitempty" yaml:"multicast"`
+	Packets   *Packets   `json:"packets,omitempty" yaml:"packets"`
 }
 
 // Keys is the type of each field of an Action.

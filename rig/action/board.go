@@ -10,7 +10,7 @@ import (
 
 // Power switches a board's power, or reads it.
 type Power struct {
-	Board string `json:"board,omitempty" yaml:"board"`
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
 	// State is on, off, cycle or status.
 	State string `json:"state" yaml:"state"`
 	// For is how long a cycle stays off, in place of the bench's off_time.
@@ -28,7 +28,7 @@ func (p Power) Check() error {
 
 // Reset restarts a board.
 type Reset struct {
-	Board string `json:"board,omitempty" yaml:"board"`
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
 	// Mode names a line, such as boot, that is held active through the reset.
 	Mode string `json:"mode,omitempty" yaml:"mode"`
 }
@@ -39,9 +39,9 @@ func (Reset) Check() error { return nil }
 
 // Flash writes firmware to a board, and starts it.
 type Flash struct {
-	Board string `json:"board,omitempty" yaml:"board"`
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
 	// Firmware is the path of an image or a build folder, on the controller's machine.
-	Firmware string `json:"firmware" yaml:"firmware"`
+	Firmware string `json:"firmware" yaml:"firmware" is:"path"`
 	// Address places an image that holds none.
 	Address *uint64 `json:"address,omitempty" yaml:"address"`
 }
@@ -57,16 +57,18 @@ func (f Flash) Check() error {
 
 // Send types a line on a board's console. Its patterns see only what follows the line's echo.
 type Send struct {
-	Board  string `json:"board,omitempty" yaml:"board"`
+	Board  string `json:"board,omitempty" yaml:"board" is:"board"`
 	Line   string `json:"line" yaml:"line"`
-	Expect string `json:"expect,omitempty" yaml:"expect"`
-	Never  string `json:"never,omitempty" yaml:"never"`
+	Expect string `json:"expect,omitempty" yaml:"expect" is:"pattern"`
+	Never  string `json:"never,omitempty" yaml:"never" is:"pattern"`
 	// Every sends the line again at that interval, until Expect matches.
 	Every  rig.Duration `json:"every,omitempty" yaml:"every"`
 	Within rig.Duration `json:"within,omitempty" yaml:"within"`
 }
 
 func (Send) ShortKey() string { return "line" }
+
+func (s Send) Checks() bool { return s.Expect != "" || s.Never != "" }
 
 func (s Send) Check() error {
 	if strings.ContainsAny(s.Line, "\r\n") {
@@ -80,14 +82,16 @@ func (s Send) Check() error {
 
 // Expect waits for a line on a board's console.
 type Expect struct {
-	Board  string `json:"board,omitempty" yaml:"board"`
-	Output string `json:"output,omitempty" yaml:"output"`
+	Board  string `json:"board,omitempty" yaml:"board" is:"board"`
+	Output string `json:"output,omitempty" yaml:"output" is:"pattern"`
 	// Never must not appear before Output does or, with no Output, for all of Within.
-	Never  string       `json:"never,omitempty" yaml:"never"`
+	Never  string       `json:"never,omitempty" yaml:"never" is:"pattern"`
 	Within rig.Duration `json:"within,omitempty" yaml:"within"`
 }
 
 func (Expect) ShortKey() string { return "output" }
+
+func (Expect) Checks() bool { return true }
 
 func (e Expect) Check() error {
 	if e.Output == "" && e.Never == "" {
@@ -98,7 +102,7 @@ func (e Expect) Check() error {
 
 // Line drives one of a board's lines, or watches it. With only a name, it reads the line.
 type Line struct {
-	Board string `json:"board,omitempty" yaml:"board"`
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
 	Name  string `json:"name" yaml:"name"`
 	// State is on (active), off or pulse.
 	State string `json:"state,omitempty" yaml:"state"`
@@ -116,8 +120,10 @@ const MaxEdges = 100_000
 
 func (Line) ShortKey() string { return "name" }
 
+func (l Line) Checks() bool { return l.Expect != "" || l.Edges != 0 }
+
 func (l Line) Check() error {
-	waits := l.Expect != "" || l.Edges != 0
+	waits := l.Checks()
 	switch {
 	case l.Name == "":
 		return errors.New("name is missing")

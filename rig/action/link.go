@@ -10,7 +10,7 @@ import (
 // Link changes a NIC of the bench. With only a NIC, it reads it. Power comes
 // first, then the settings, then the wait for the carrier.
 type Link struct {
-	NIC string `json:"nic" yaml:"nic"`
+	NIC string `json:"nic" yaml:"nic" is:"device"`
 	// Power is on, off or cycle, for a USB NIC that has a switch.
 	Power string `json:"power,omitempty" yaml:"power"`
 	// State is up or down.
@@ -30,6 +30,8 @@ type Link struct {
 }
 
 func (Link) ShortKey() string { return "nic" }
+
+func (l Link) Checks() bool { return l.Carrier != nil }
 
 func (l Link) Check() error {
 	switch {

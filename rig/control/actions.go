@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"hilrig/rig"
 	"hilrig/rig/action"
@@ -26,6 +27,10 @@ func (h *Hold) perform(ctx context.Context, keys action.Keys, o *rig.Observation
 		return onBoard(ctx, h, a.Board, a, o, (*board).doLine)
 	case *action.Link:
 		return h.doLink(ctx, a, o)
+	case *action.Multicast:
+		return h.doMulticast(ctx, a, o)
+	case *action.Packets:
+		return h.doPackets(ctx, a, o)
 	}
 	return fmt.Errorf("this controller cannot perform %s", o.Action)
 }
@@ -33,6 +38,11 @@ func (h *Hold) perform(ctx context.Context, keys action.Keys, o *rig.Observation
 // Do performs one action. An error is a *rig.Fault, which the observation has
 // too, unless it is a mistake in the action: then nothing was done or observed.
 func (h *Hold) Do(ctx context.Context, a action.Action) (rig.Observation, error) {
+	return h.report(h.Perform(ctx, a))
+}
+
+// Perform is Do for a caller that records the observation itself: Observe is not told.
+func (h *Hold) Perform(ctx context.Context, a action.Action) (rig.Observation, error) {
 	name, keys, err := a.Chosen()
 	if err != nil {
 		return rig.Observation{}, err
@@ -40,8 +50,14 @@ func (h *Hold) Do(ctx context.Context, a action.Action) (rig.Observation, error)
 	if err := keys.Check(); err != nil {
 		return rig.Observation{}, fmt.Errorf("%s: %w", name, err)
 	}
-	return h.record(name, "", func(o *rig.Observation) error { return h.perform(ctx, keys, o) })
+	if a.Expect == nil && a.Packets == nil {
+		h.Cause()
+	}
+	return timed(name, "", func(o *rig.Observation) error { return h.perform(ctx, keys, o) })
 }
+
+// Cause says that something is being done now, which a later packets action looks back to.
+func (h *Hold) Cause() { h.lastCause.Store(new(time.Now())) }
 
 func onBoard[A any](ctx context.Context, h *Hold, name string, a A, o *rig.Observation, do func(*board, context.Context, A, *rig.Observation) error) error {
 	b, err := h.board(name)

@@ -18,7 +18,8 @@ import (
 // board is a held board. Each of its devices is opened when it is first needed.
 type board struct {
 	*bench.Board
-	hold *Hold
+	hold    *Hold
+	adopted bool // it is a Program
 	// stream is nil until the console is opened.
 	stream  atomic.Pointer[console.Stream]
 	watched atomic.Bool // it has had a reader

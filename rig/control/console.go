@@ -115,6 +115,16 @@ func (c *Console) Missed() *rig.Fault { return c.missed }
 // Pending returns output that has already arrived, and never waits.
 func (c *Console) Pending() (Chunk, bool) { return c.reader.Pending() }
 
+// Await returns once Poll has something to tell, or ctx has ended. It may be
+// called beside Poll, and then Next must not be.
+func (c *Console) Await(ctx context.Context) { c.reader.Await(ctx) }
+
+// Poll is Pending, but also gives the Fault after which no output will come.
+func (c *Console) Poll(ctx context.Context) (Chunk, bool, error) {
+	chunk, got, err := c.reader.Poll()
+	return chunk, got, c.board.fault(ctx, rig.Console, "", err)
+}
+
 // Close ends the reading. A reader that is left open and unread can delay a busy console.
 func (c *Console) Close() { c.reader.Close() }
 

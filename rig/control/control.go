@@ -116,6 +116,8 @@ type Request struct {
 	Boards map[string]Want
 	// Devices names NICs and radios. A board's own NIC comes with it.
 	Devices []string
+	// Listen names those of them whose Tap also serves the packets action.
+	Listen []string
 	// ByHand is for one command of a person's. Devices are opened only as they
 	// are needed and are left as they are, and the holder keeps volatile ones.
 	ByHand bool
@@ -125,6 +127,9 @@ type Request struct {
 
 	// Observe is told of every action and console gap, one at a time.
 	Observe func(rig.Observation)
+	// Restarting is told of each board that is stopped and about to boot. What it
+	// printed before can all be read by then.
+	Restarting func(board string)
 	// Waiting is told why the hold has to wait, whenever that changes.
 	Waiting func(why string)
 	// Log and Progress follow the flash action.

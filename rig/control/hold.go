@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"hilrig/devices"
@@ -25,11 +26,13 @@ type Hold struct {
 	controller *Controller
 	request    Request
 	locks      locks
-	roles      []string // sorted
+	roles      []string // sorted, and then those of adopted programs
 	boards     []*board // one for each role
 
 	observing sync.Mutex
 	release   sync.Once
+	listeners sync.Map // of a device's name to its *listener
+	lastCause atomic.Pointer[time.Time]
 
 	mu       sync.Mutex
 	nics     map[string]*heldNIC
@@ -45,7 +48,7 @@ func (h *Hold) add(role string, b *bench.Board) {
 
 // open makes the hold ready. With no error, false means that a board was found dead.
 func (h *Hold) open(ctx context.Context) (usable bool, err error) {
-	if h.request.ByHand {
+	if h.Cause(); h.request.ByHand {
 		return true, nil
 	}
 	for _, name := range h.request.Devices {
@@ -75,6 +78,9 @@ func (h *Hold) open(ctx context.Context) (usable bool, err error) {
 func (h *Hold) Boards() map[string]rig.Board {
 	boards := map[string]rig.Board{}
 	for i, b := range h.boards {
+		if b.adopted {
+			continue
+		}
 		described := b.Describe()
 		if s := b.stream.Load(); s != nil {
 			conn, _ := s.Link()
@@ -149,10 +155,19 @@ func (h *Hold) observe(o rig.Observation) {
 
 // record times some work, which fills in the observation, and passes that on.
 func (h *Hold) record(action, device string, work func(o *rig.Observation) error) (rig.Observation, error) {
+	return h.report(timed(action, device, work))
+}
+
+func timed(action, device string, work func(o *rig.Observation) error) (rig.Observation, error) {
 	o := rig.Observation{Action: action, Device: device, Started: time.Now()}
 	err := work(&o)
 	o.Seconds = time.Since(o.Started).Seconds()
 	o.Fault, _ = errors.AsType[*rig.Fault](err)
+	return o, err
+}
+
+// report passes an observation on, unless the action was a mistake.
+func (h *Hold) report(o rig.Observation, err error) (rig.Observation, error) {
 	if err == nil || o.Fault != nil {
 		h.observe(o)
 	}

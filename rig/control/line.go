@@ -13,6 +13,7 @@ import (
 	"hilrig/devices/host"
 	"hilrig/rig"
 	"hilrig/rig/action"
+	"hilrig/rig/bench"
 )
 
 // line opens a line. With lasting, the state that it is given outlives the hold.
@@ -69,8 +70,15 @@ func (b *board) doLine(ctx context.Context, a *action.Line, o *rig.Observation) 
 	}
 	if a.State != "" {
 		o.Summary, o.Values = o.Summary+" "+a.State, map[string]string{"state": onOff(a.State == "on")}
+		letGo := func() {
+			if a.Name == bench.ResetLine && !b.hold.request.ByHand {
+				b.mark(b.stream.Load())
+			}
+		}
 		if a.State == "pulse" {
-			return b.pulse(ctx, a.Name, time.Duration(a.For), func() {})
+			return b.pulse(ctx, a.Name, time.Duration(a.For), letGo)
+		} else if a.State == "off" {
+			letGo()
 		}
 		return b.setLine(ctx, a.Name, a.State == "on")
 	}

@@ -20,6 +20,26 @@ type heldNIC struct {
 	power devices.Switch
 }
 
+// OwnNIC stands for the NIC of whichever board a hold has, unless the bench has a NIC of that name.
+const OwnNIC = "nic"
+
+// Device resolves OwnNIC, to "" if there is not exactly one. Any other name stays.
+func (h *Hold) Device(name string) string {
+	if name != OwnNIC || h.controller.bench.NICs[name] != nil {
+		return name
+	}
+	var nics []string
+	for _, b := range h.boards {
+		if b.NIC != "" && !slices.Contains(nics, b.NIC) {
+			nics = append(nics, b.NIC)
+		}
+	}
+	if len(nics) != 1 {
+		return ""
+	}
+	return nics[0]
+}
+
 // holds reports whether the hold has the locks of a NIC or a radio.
 func (h *Hold) holds(device string) bool {
 	return slices.Contains(h.request.Devices, device) || slices.ContainsFunc(h.boards, func(b *board) bool { return b.NIC == device })
@@ -132,7 +152,7 @@ func (h *Hold) Tap(ctx context.Context, name string) (tap devices.Tap, err error
 		}
 	}
 	if err != nil {
-		return nil, blame(ctx, rig.Capture, fmt.Errorf("%s: capture: %w", name, err))
+		err = blame(ctx, rig.Capture, fmt.Errorf("%s: capture: %w", name, err))
 	}
-	return tap, nil
+	return h.listen(name, tap, err)
 }

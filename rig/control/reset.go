@@ -90,6 +90,10 @@ func (b *board) mark(s *console.Stream) console.Position {
 		return console.Position{}
 	}
 	at := s.Now()
+	b.hold.Cause()
+	if restarting := b.hold.request.Restarting; restarting != nil {
+		restarting(b.Name)
+	}
 	s.Restart(at)
 	if b.unattended() {
 		s.Suspend()

@@ -30,6 +30,7 @@ type entry struct {
 // extras is what few entries have.
 type extras struct {
 	skips, notes []string
+	files        []string // evidence of its own
 	fields       map[string]string
 	measurements []rig.Measurement
 	lostAt       string // the bytes that stood where a lost result belonged

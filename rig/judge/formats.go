@@ -40,6 +40,7 @@ var formats = map[string]format{
 	"checks":           {parser: newChecks, fragments: []string{"[P", "SS]", "[F", "IL]"}, final: "/ checks green"},
 	"rows":             {parser: newRows, fragments: []string{"case", "grade"}},
 	rig.FormatPatterns: {parser: newPatterns, whole: true},
+	rig.FormatSteps:    {},
 	rig.FormatListing:  {parser: newListing},
 }
 

@@ -40,6 +40,7 @@ type Judge struct {
 	document   *document // nil unless the format is one
 	book       book
 	firmware   *firmware // nil for a host program
+	script     *script   // nil until Follow
 	endings    []ending
 	proof      sighting
 	patterns   []*regexp.Regexp

@@ -122,6 +122,7 @@ func (j *Judge) asOne(job *rig.Job, v *verdict) []*entry {
 	one.skips, one.notes = one.skips[:min(len(one.skips), maxSkips)], slices.Compact(one.notes)
 	if worst != nil {
 		one.reason, one.detail, one.line, one.source = worst.reason, worst.detail, worst.line, worst.source
+		one.files = worst.more().files
 		if worst.bad() && worst.name != "" && worst.name != job.Case {
 			one.detail = worst.name + ": " + cmp.Or(worst.detail, "failed")
 		}
@@ -211,6 +212,9 @@ func (j *Judge) applyPolicy(job *rig.Job, e *entry) {
 // evidence lists a job's files, starting with that of first.
 func (j *Judge) evidence(job *rig.Job, first *stream) (files []string, hasFirst bool) {
 	paths := map[*stream]string{&j.stdout: job.Stdout, &j.stderr: job.Stderr, &j.report: job.Report}
+	if first.file != "" {
+		paths[first] = first.file
+	}
 	for _, path := range append([]string{paths[first], job.Report, job.Stdout, job.Stderr}, job.Logs...) {
 		if path != "" && !slices.Contains(files, path) {
 			files = append(files, path)
@@ -245,6 +249,9 @@ func (j *Judge) rows(job *rig.Job, entries []*entry) []rig.Result {
 			row.Line = e.line
 		}
 		if x := e.extras; x != nil {
+			if len(x.files) > 0 {
+				row.Evidence = slices.Concat(x.files, row.Evidence)
+			}
 			row.Skips, row.Fields, row.Measurements = x.skips, x.fields, x.measurements
 			row.Notes = slices.Concat(x.notes, job.Notes)
 		} else if len(job.Notes) > 0 {

@@ -19,6 +19,7 @@ const (
 type stream struct {
 	judge    *Judge
 	name     string
+	file     string // that holds it, for a console of a suite of steps
 	written  bool
 	pending  []byte // the start of a line that has not ended
 	newlines int

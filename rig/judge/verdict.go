@@ -25,6 +25,9 @@ type verdict struct {
 
 // decide weighs the output against the ending.
 func (j *Judge) decide(job *rig.Job) verdict {
+	if j.script != nil && job.Ending.How != rig.NeverRan {
+		return j.script.decide(j, job)
+	}
 	b, v := &j.book, verdict{faults: job.Faults}
 	missing := j.endStreams(job)
 	if v.void, v.faults = j.void(job, missing); v.void != nil {

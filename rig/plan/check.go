@@ -21,6 +21,8 @@ var keysFor = map[string][]string{
 		"record", "catch", "capture", "board", "boards", "platform", "tags", "ignore_faults", "expect_reset", "timeout"},
 	"firmware": {"control", "env", "overlay", "catalog", "expect", "total", "record", "catch", "capture", "board", "platform",
 		"tags", "address", "proof", "ignore_faults", "expect_reset", "watch", "timeout"},
+	"steps": {"control", "firmware", "setup", "finally", "limits", "env", "overlay", "ports", "catch", "capture", "board", "boards", "platform",
+		"tags", "address", "proof", "ignore_faults", "expect_reset", "watch", "timeout"},
 	"import": {"target", "kind", "revision", "total"},
 }
 
@@ -28,21 +30,21 @@ var commonKeys = []string{"name", "requires", "build", "format", "flaky", "skips
 
 func (s *Suite) checkKeys() error {
 	var kinds []string
-	for kind, given := range map[string]bool{"run": len(s.Run) > 0, "firmware": s.Firmware != "", "import": len(s.Import) > 0} {
+	for kind, given := range map[string]bool{"run": len(s.Run) > 0, "firmware": s.Firmware != "" && !s.Steps.Given(), "steps": s.Steps.Given(), "import": len(s.Import) > 0} {
 		if given {
 			kinds = append(kinds, kind)
 		}
 	}
 	switch {
 	case len(kinds) != 1:
-		return s.At.Errorf("a suite needs exactly one of run, firmware, twister and import")
+		return s.At.Errorf("a suite needs exactly one of run, firmware, twister and import, or steps alone or after firmware")
 	case strings.TrimSpace(s.Name) == "":
 		return s.At.Errorf("the suite needs a name")
 	case s.MaxLogMiB < 0 || s.MaxLogMiB > 1<<20 || s.Total < 0:
 		return s.At.Errorf("max_log_mib and total must be positive")
 	}
 	for _, key := range s.At.Keys() {
-		if key != kinds[0] && !slices.Contains(commonKeys, key) && !slices.Contains(keysFor[kinds[0]], key) {
+		if key != kinds[0] && !slices.Contains(commonKeys, key) && !slices.Contains(keysFor[kinds[0]], key) || key == "format" && s.Steps.Given() {
 			return s.At.Key(key).Errorf("%s has no meaning in a suite with %s", key, kinds[0])
 		}
 	}
@@ -90,7 +92,7 @@ func (s *Suite) checkTexts(params Vars) error {
 	}
 	if err := cmp.Or(
 		checkNames(s.At, params, []string{BuildVar}, slices.Concat(s.Import, []string{s.Firmware})...),
-		checkNames(s.At, params, nil, s.Platform, s.Board, s.Revision, s.Target),
+		checkNames(s.At, params, nil, append([]string{s.Platform, s.Board, s.Revision, s.Target}, s.Capture...)...),
 	); err != nil {
 		return err
 	}
@@ -106,7 +108,7 @@ func (s *Suite) checkTexts(params Vars) error {
 }
 
 func (s *Suite) checkCase(params Vars, at yamlfile.At, c *Case) error {
-	texts := slices.Concat(s.Texts(c), s.Record, []string{s.Proof})
+	texts := slices.Concat(s.Texts(c), s.Record, []string{s.Proof.Expect})
 	switch ports := cmp.Or(c.Ports, s.Ports); {
 	case ports < 0 || ports > maxPorts:
 		return at.Key("ports").Errorf("ports must be a count from 1 to %d", maxPorts)

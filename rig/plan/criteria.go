@@ -17,19 +17,24 @@ func (s *Suite) resolveCriteria(params Vars) error {
 	}
 	s.Criteria = rig.Criteria{
 		Format: s.Format, Expect: s.Expect, Report: s.Report != "" || len(s.Import) > 0, Total: s.Total, Record: s.Record,
-		Proof: s.Proof, Firmware: s.Firmware != "", IgnoreFaults: s.IgnoreFaults, ExpectReset: s.ExpectReset,
+		Proof: s.Proof.Expect, Firmware: s.Firmware != "", IgnoreFaults: s.IgnoreFaults, ExpectReset: s.ExpectReset,
 		AllowFlaky: s.Flaky == "allow", FailSkips: s.Skips == "fail", Catch: rig.Reason(s.Catch),
 	}
 	if s.Catalog != nil && !s.PerCase() {
 		s.Criteria.Cases, s.Criteria.Exact = s.Catalog.IDs(), true
 	}
 	switch {
+	case s.Script != nil:
+		s.judgeBySteps()
+		return checkPatterns(s.At, params, append(slices.Clone(s.Record), s.Proof.Expect))
+	case s.Proof.Send != "":
+		return s.At.Key("proof").Errorf("a proof that sends needs a suite of steps")
 	case s.Format == "" && (s.Report != "" || s.Total > 0 || s.Criteria.Exact):
 		return s.At.Errorf("report, total and catalog need a format, to read the cases with")
 	case s.Format == "junit" && s.Firmware != "":
 		return s.At.Key("format").Errorf("junit is not a console format")
 	}
-	if err := checkPatterns(s.At, params, append(slices.Clone(s.Record), s.Proof)); err != nil {
+	if err := checkPatterns(s.At, params, append(slices.Clone(s.Record), s.Proof.Expect)); err != nil {
 		return err
 	}
 	suite := &Case{At: s.At, Expect: s.Expect, Catch: s.Catch}

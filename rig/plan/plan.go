@@ -50,6 +50,10 @@ type Suite struct {
 	Twister  *Twister               `yaml:"twister" json:"-"`
 	Import   yamlfile.Items[string] `yaml:"import" json:"import,omitempty"`
 
+	WrittenSteps `yaml:",inline" json:"-"`
+	// Script is set for a suite of steps.
+	Script *Script `yaml:"-" json:"script,omitempty"`
+
 	Requires   []Requirement `yaml:"requires" json:"requires,omitempty"`
 	BuildSteps []Command     `yaml:"build" json:"-"`
 	// Build makes ${build}: this suite's steps, or those of the nearest suite above it.
@@ -121,7 +125,7 @@ type Outcome struct {
 	Format       string                     `yaml:"format"`
 	Expect       yamlfile.Items[rig.Expect] `yaml:"expect"`
 	Total        int                        `yaml:"total"`
-	Proof        string                     `yaml:"proof"`
+	Proof        Proof                      `yaml:"proof"`
 	Record       yamlfile.Items[string]     `yaml:"record"`
 	IgnoreFaults bool                       `yaml:"ignore_faults"`
 	ExpectReset  bool                       `yaml:"expect_reset"`

@@ -17,6 +17,9 @@ func (s *Suite) resolve(params Vars, above *Build) error {
 	if err := s.checkKeys(); err != nil {
 		return err
 	}
+	if err := s.resolveScript(params); err != nil {
+		return err
+	}
 	if err := s.resolveBuild(above); err != nil {
 		return err
 	}
@@ -36,7 +39,7 @@ func (s *Suite) resolve(params Vars, above *Build) error {
 		return err
 	}
 	s.Defaults()
-	s.Want = s.filled(params)
+	s.Want, s.Capture = s.filled(params), params.FillAll(s.Capture)
 	for role, want := range s.Boards {
 		s.Boards[role] = want.filled(params)
 	}
@@ -60,7 +63,7 @@ func (s *Suite) Defaults() {
 	default:
 		s.Timeout = cmp.Or(s.Timeout, SuiteTimeout)
 	}
-	if s.Firmware != "" {
+	if s.Firmware != "" || s.Script != nil {
 		s.Watch = cmp.Or(s.Watch, new(Watch))
 	}
 	if s.List != nil {
@@ -81,6 +84,9 @@ func (s *Suite) NamesCase() bool {
 // is nil for a suite that is one program.
 func (s *Suite) Texts(c *Case) []string {
 	texts := slices.Concat(s.Run, []string{s.Dir, s.Report}, s.texts(), patternsOf(s.Expect))
+	if s.Script != nil {
+		texts = append(texts, s.Script.uses...)
+	}
 	if c != nil {
 		texts = slices.Concat(texts, c.Args, c.texts(), patternsOf(c.Expect))
 	}

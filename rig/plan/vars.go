@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"hilrig/rig"
@@ -120,6 +121,20 @@ func (v Vars) Masked() Vars {
 		}
 	}
 	return hidden
+}
+
+// Hider returns what hides the secrets in any text, or nil if there are none.
+func (v Vars) Hider() *strings.Replacer {
+	var pairs []string
+	for name, value := range v {
+		if quoted := strconv.Quote(value); Secret(name) && value != "" {
+			pairs = append(pairs, value, masked, quoted[1:len(quoted)-1], masked, regexp.QuoteMeta(value), masked)
+		}
+	}
+	if pairs == nil {
+		return nil
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 // MarshalJSON keeps secrets out of every stored plan.

@@ -20,8 +20,8 @@ func CheckBench(p *plan.Plan, b *bench.Bench) error {
 				return s.At.Key("board").Errorf("%v", err)
 			}
 		}
-		for _, name := range s.Capture {
-			if _, err := b.Locks(name); err != nil && name != OwnNIC {
+		for _, name := range devicesOf(s) {
+			if _, err := b.Locks(name); err != nil {
 				return s.At.Key("capture").Errorf("%v", err)
 			}
 		}

@@ -17,16 +17,26 @@ import (
 	"hilrig/rig/plan"
 )
 
-// OwnNIC, in a suite's capture, stands for the NIC of whichever board it gets.
-const OwnNIC = "nic"
+// devicesOf lists the NICs and radios that a suite names, apart from its board's own.
+func devicesOf(s *plan.Suite) []string {
+	names := slices.Clone(s.Capture)
+	if s.Script != nil {
+		names = append(names, s.Script.Devices...)
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == control.OwnNIC })
+}
 
 // Wants maps each role of a suite to the board that it needs. A lone board's role is "".
 func Wants(s *plan.Suite) map[string]control.Want {
 	wants := map[string]control.Want{}
+	if s.Native {
+		return wants
+	}
 	for role, w := range s.Boards {
 		wants[role] = control.Want{Name: w.Board, Platform: cmp.Or(w.Platform, s.Platform), Tags: slices.Concat(s.Tags, w.Tags)}
 	}
-	if len(wants) == 0 && !s.Native && (s.Firmware != "" || s.Board != "" || s.Platform != "" || len(s.Tags) > 0) {
+	if len(wants) == 0 && (s.Firmware != "" || s.Board != "" || s.Platform != "" || len(s.Tags) > 0) {
 		wants[""] = control.Want{Name: s.Board, Platform: s.Platform, Tags: s.Tags}
 	}
 	return wants
@@ -73,15 +83,19 @@ type equipment struct {
 // equip waits for the job's boards, NICs and radios, and starts its captures.
 // It returns nil for a job that needs none.
 func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Want) (*equipment, *rig.Fault) {
-	if j.side || len(wants)+len(j.suite.Capture) == 0 {
+	if j.side || len(wants)+len(j.suite.Capture) == 0 && j.scenario == nil {
 		return nil, nil
 	}
 	request := control.Request{
 		Boards:   wants,
-		Devices:  devicesOf(j.suite.Capture),
+		Devices:  devicesOf(j.suite.Suite),
 		Observe:  func(o rig.Observation) { r.observe(j, o) },
 		Waiting:  func(why string) { r.Progress.Stage(j.ID, "waiting: "+why) },
 		Progress: func(p flash.Progress) { r.Progress.Stage(j.ID, flashStage(p)) },
+	}
+	if s := j.scenario; s != nil {
+		request.Listen, request.Restarting = j.suite.Script.Listen, s.restarting
+		request.Observe = func(o rig.Observation) { s.overhear(&o) }
 	}
 	r.preferCabled(&request)
 	hold, err := r.Control.Hold(ctx, request)
@@ -94,12 +108,10 @@ func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Wan
 		// A capture that cannot start is a row of its own; the suite still runs.
 		j.fail(faultOf(e.capture(ctx, name), rig.Capture))
 	}
+	for _, name := range request.Listen {
+		_ = e.capture(ctx, name) // the step that needs it gives the reason
+	}
 	return e, nil
-}
-
-// devicesOf lists the NICs and radios that a capture needs besides a board's own.
-func devicesOf(capture []string) []string {
-	return slices.DeleteFunc(slices.Clone(capture), func(name string) bool { return name == OwnNIC })
 }
 
 func flashStage(p flash.Progress) string {
@@ -147,12 +159,10 @@ func (r *runner) identify(boards map[string]rig.Board) {
 }
 
 func (e *equipment) capture(ctx context.Context, name string) error {
-	if name == OwnNIC {
-		board, err := e.runner.Control.Bench().Board(e.job.Target)
-		if err != nil || board.NIC == "" {
-			return rig.Faultf(rig.MissingPrerequisite, "%s has no NIC to capture; give it a nic in the bench file", e.job.Target)
-		}
-		name = board.NIC
+	if name = e.Device(name); name == "" {
+		return e.noNIC()
+	} else if e.recordings[name] != nil {
+		return nil
 	}
 	tap, err := e.Tap(ctx, name)
 	if err != nil {
@@ -163,6 +173,10 @@ func (e *equipment) capture(ctx context.Context, name string) error {
 		e.recordings[name] = recording
 	}
 	return err
+}
+
+func (e *equipment) noNIC() error {
+	return rig.Faultf(rig.MissingPrerequisite, "%s has no NIC of its own; give it a nic in the bench file, or name one", e.job.Target)
 }
 
 // release ends the captures and leaves the boards safe. A nil equipment holds nothing.
@@ -184,8 +198,18 @@ func (e *equipment) release() {
 
 // observe puts what the controller did in the journal, and on the trace's clock.
 func (r *runner) observe(j *job, o rig.Observation) {
-	r.record(&rig.Event{Type: rig.Observed, JobID: j.ID, Observation: &o})
-	line := o.Device + ": " + o.Summary
+	r.recordObserved(&rig.Event{JobID: j.ID, Observation: &o})
+}
+
+func (r *runner) recordObserved(event *rig.Event) {
+	o := event.Observation
+	if event.Type = rig.Observed; r.secrets != nil {
+		if o.Summary = r.secrets.Replace(o.Summary); o.Fault != nil {
+			o.Fault = &rig.Fault{Reason: o.Fault.Reason, Detail: r.secrets.Replace(o.Fault.Detail)}
+		}
+	}
+	r.record(event)
+	line := strings.TrimPrefix(o.Device+": "+o.Summary, ": ")
 	if o.Fault != nil {
 		line += ": " + string(o.Fault.Reason)
 	}

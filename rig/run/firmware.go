@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
+	"slices"
 	"time"
 
 	"hilrig/firmware"
@@ -38,6 +38,9 @@ func (r *runner) runFirmware(ctx context.Context, j *job) *rig.Fault {
 	}
 	if f.Native != "" {
 		j.Target, j.Kind = f.Platform, rig.Simulated
+		if s.Script != nil {
+			return r.runSteps(ctx, j, f, nil)
+		}
 		return r.runProgram(ctx, j, []string{plan.Literal(f.Native)}, nil)
 	}
 	wants := Wants(s.Suite)
@@ -46,6 +49,9 @@ func (r *runner) runFirmware(ctx context.Context, j *job) *rig.Fault {
 			return rig.Faultf(rig.Prepare, "%s does not say which board it is for; add platform or board", path)
 		}
 		wants[role] = want
+	}
+	if s.Script != nil {
+		return r.runSteps(ctx, j, f, wants)
 	}
 	if r.inLab(j, wants) {
 		return r.handOver(ctx, j, f, wants)
@@ -63,7 +69,7 @@ func (r *runner) runOnBoards(ctx context.Context, j *job, f *firmware.Firmware, 
 		return fault
 	}
 	defer e.release()
-	boot, fault := e.boot(ctx, "", f)
+	boot, fault := e.boot(ctx, "", f, "flash.log")
 	if fault != nil {
 		return fault
 	}
@@ -74,10 +80,10 @@ func (r *runner) runOnBoards(ctx context.Context, j *job, f *firmware.Firmware, 
 }
 
 // boot flashes a board and starts it, and notes how the run knows that the right image runs.
-func (e *equipment) boot(ctx context.Context, role string, f *firmware.Firmware) (*control.Boot, *rig.Fault) {
+func (e *equipment) boot(ctx context.Context, role string, f *firmware.Firmware, logName string) (*control.Boot, *rig.Fault) {
 	j := e.job
 	e.runner.Progress.Stage(j.ID, "flashing")
-	log := e.runner.folder.Log(j.file("flash.log"), j.logLimit())
+	log := e.runner.folder.Log(j.file(logName), j.logLimit())
 	boot, err := e.Boot(ctx, role, f, log)
 	if j.fail(faultOf(log.Close(), rig.Capture)); log.Name() != "" {
 		j.Logs = append(j.Logs, log.Name())
@@ -85,15 +91,19 @@ func (e *equipment) boot(ctx context.Context, role string, f *firmware.Firmware)
 	if err != nil {
 		return nil, faultOf(err, rig.Flash)
 	}
-	switch j.Notes = append(j.Notes, boot.Notes...); {
+	known := "nothing proves that this image ran: no read-back, RunID or proof"
+	switch {
 	case boot.Verified != flash.Unverified:
-		j.Notes = append(j.Notes, "image verified by "+string(boot.Verified))
+		known = "image verified by " + string(boot.Verified)
 	case j.Criteria.RunID != "":
-		j.Notes = append(j.Notes, "image known by its RunID")
-	case j.Criteria.Proof != "":
-		j.Notes = append(j.Notes, "image known by its version reply")
-	default:
-		j.Notes = append(j.Notes, "nothing proves that this image ran: no read-back, RunID or proof")
+		known = "image known by its RunID"
+	case j.Criteria.Proof != "" || j.suite.Proof.Send != "":
+		known = "image known by its version reply"
+	}
+	for _, note := range append(boot.Notes, known) {
+		if !slices.Contains(j.Notes, note) {
+			j.Notes = append(j.Notes, note)
+		}
 	}
 	return boot, nil
 }
@@ -113,7 +123,11 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 	reading, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	ended := make(chan *rig.Fault, 1)
 	go func() {
-		fault := copyConsole(reading, console, out, lines)
+		fault := copyConsole(reading, console, func(chunk control.Chunk) {
+			// Each of these keeps its error for when it is closed.
+			_, _ = out.Write(chunk.Data)
+			_, _ = lines.WriteTimed(chunk.Time, chunk.Data)
+		})
 		w.cut(fault)
 		ended <- fault
 	}()
@@ -138,7 +152,7 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 
 // copyConsole returns a fault if the console fails before ctx ends, or if ctx's
 // deadline passes after a gap that may have held the end of the output.
-func copyConsole(ctx context.Context, console *control.Console, out, lines io.Writer) *rig.Fault {
+func copyConsole(ctx context.Context, console *control.Console, each func(control.Chunk)) *rig.Fault {
 	for {
 		chunk, err := console.Next(ctx)
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -146,9 +160,7 @@ func copyConsole(ctx context.Context, console *control.Console, out, lines io.Wr
 		} else if fault, failed := errors.AsType[*rig.Fault](err); failed || err != nil {
 			return fault
 		}
-		// Each of these keeps its error for when it is closed.
-		_, _ = out.Write(chunk.Data)
-		_, _ = lines.Write(chunk.Data)
+		each(chunk)
 	}
 }
 

@@ -29,6 +29,7 @@ type job struct {
 	timeout rig.Duration
 	ticket  string // set once it has been handed to a lab
 
+	scenario *scenario // that it is, or that runs it as a step
 	coverage *coverage
 	control  func() string // runs the suite's control, if it has one
 	judge    *judge.Judge  // set once it has output to judge
@@ -40,12 +41,12 @@ func (r *runner) newJob(s *suite, c *plan.Case, index, attempt int) *job {
 	j := &job{suite: s, test: cmp.Or(c, &plan.Case{}), order: [3]int{s.index, index, attempt}, vars: s.vars, timeout: s.Timeout}
 	j.Job = rig.Job{ID: s.id, Suite: s.Name, Attempt: attempt, Target: string(rig.Host), Kind: rig.Host, Criteria: s.Criteria}
 	j.Criteria.Sanitize, j.Notes = r.Sanitize, slices.Clone(s.Notes)
-	if s.Firmware != "" || s.Scenario != nil {
+	if s.Firmware != "" || s.Scenario != nil || s.Script != nil && len(s.Roles()) > 0 {
 		j.Target, j.Platform, j.Kind = cmp.Or(s.Board, s.Platform), s.Platform, r.kindOf(s)
 	}
 	if c != nil {
 		j.forCase(c)
-	} else if s.Criteria.Format == "" && !s.PerCase() {
+	} else if s.Criteria.Format == "" && !s.PerCase() || s.OneCase() {
 		j.Case = s.Name
 	}
 	if attempt > 1 {
@@ -161,7 +162,7 @@ func (r *runner) finish(j *job) {
 // publish is the part of finish that follows the judging.
 func (r *runner) publish(j *job) {
 	j.noteControl()
-	j.judge, j.vars, j.env = nil, nil, nil
+	j.judge, j.vars, j.env, j.scenario = nil, nil, nil, nil
 	for i := range j.rows {
 		if j.rows[i].Run = r.ID; j.rows[i].Status.Bad() {
 			r.failing.Store(true)

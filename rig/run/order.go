@@ -33,7 +33,7 @@ type Order struct {
 }
 
 // Devices names the NICs and radios that the order needs besides its boards.
-func (o *Order) Devices() []string { return devicesOf(o.Capture) }
+func (o *Order) Devices() []string { return devicesOf(&plan.Suite{Capture: o.Capture}) }
 
 // Check refuses an order that is past a machine's limits.
 func (o *Order) Check() error {

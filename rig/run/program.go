@@ -31,34 +31,11 @@ type program struct {
 func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants map[string]control.Want) *rig.Fault {
 	p := &program{runner: r, job: j}
 	s := j.suite
-	texts := s.Texts(j.test)
-
-	if p.ports = cmp.Or(j.test.Ports, s.Ports); p.ports == 0 && plan.Uses(plan.PortVar, texts...) {
-		p.ports = 1
+	unfurnish, fault := p.furnish(ctx, s.Firmware != "")
+	defer unfurnish()
+	if fault != nil {
+		return fault
 	}
-	if p.ports > 0 {
-		lease, first, err := host.LeasePorts(ctx, p.ports)
-		if err != nil {
-			return faultOf(err, rig.Prepare)
-		}
-		defer lease.Release()
-		p.firstPort = first
-		j.set(plan.PortVar, "RIG_PORT", strconv.Itoa(first))
-		j.env = append(j.env, "RIG_PORT_COUNT="+strconv.Itoa(p.ports))
-	}
-
-	overlays := slices.Concat(s.Overlay, j.test.Overlay)
-	if inWork := len(overlays) > 0 || s.Firmware != ""; inWork || plan.Uses(plan.WorkVar, texts...) {
-		p.work = r.workPath(j.ID)
-		defer p.removeWork()
-		if j.set(plan.WorkVar, "RIG_WORK", p.work); inWork {
-			p.command.Dir = p.work
-		}
-		if err := makeWork(p.work, overlays, j); err != nil {
-			return faultOf(err, rig.Prepare)
-		}
-	}
-
 	if !j.side && r.inLab(j, wants) {
 		release, fault := r.borrow(ctx, j, wants)
 		if fault != nil {
@@ -96,6 +73,42 @@ func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants ma
 		return fault
 	}
 	return p.launch(ctx)
+}
+
+// furnish gives the job its ports and its work folder, if it uses them. The
+// caller undoes that, even after a fault.
+func (p *program) furnish(ctx context.Context, native bool) (undo func(), fault *rig.Fault) {
+	j, s := p.job, p.suite
+	texts := s.Texts(j.test)
+	var lease *host.Lease
+	undo = func() {
+		if p.work != "" {
+			p.removeWork()
+		}
+		if lease != nil {
+			lease.Release()
+		}
+	}
+	if p.ports = cmp.Or(j.test.Ports, s.Ports); p.ports == 0 && plan.Uses(plan.PortVar, texts...) {
+		p.ports = 1
+	}
+	if p.ports > 0 {
+		var err error
+		if lease, p.firstPort, err = host.LeasePorts(ctx, p.ports); err != nil {
+			return undo, faultOf(err, rig.Prepare)
+		}
+		j.set(plan.PortVar, "RIG_PORT", strconv.Itoa(p.firstPort))
+		j.env = append(j.env, "RIG_PORT_COUNT="+strconv.Itoa(p.ports))
+	}
+	overlays := slices.Concat(s.Overlay, j.test.Overlay)
+	if inWork := len(overlays) > 0 || native; inWork || plan.Uses(plan.WorkVar, texts...) {
+		p.work = p.workPath(j.ID)
+		if j.set(plan.WorkVar, "RIG_WORK", p.work); inWork {
+			p.command.Dir = p.work
+		}
+		return undo, faultOf(makeWork(p.work, overlays, j), rig.Prepare)
+	}
+	return undo, nil
 }
 
 // set gives the job a value, both as a ${name} and in its environment.

@@ -13,6 +13,7 @@ import (
 	mathrand "math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -72,12 +73,13 @@ func NewID() string {
 // runner is one run in progress.
 type runner struct {
 	Options
-	plan   *plan.Plan
-	folder *evidence.Folder
-	vars   plan.Vars
-	tools  tools
-	trace  trace
-	hashes sync.Map // of fileVersion to its SHA-256
+	plan    *plan.Plan
+	folder  *evidence.Folder
+	vars    plan.Vars
+	secrets *strings.Replacer // hides the parameters that are; nil with none
+	tools   tools
+	trace   trace
+	hashes  sync.Map // of fileVersion to its SHA-256
 	// abort ends the run when its evidence can no longer be stored.
 	abort   context.CancelCauseFunc
 	failing atomic.Bool // a row is bad, which matters to --fail-fast
@@ -141,7 +143,7 @@ func (r *runner) begin(ctx context.Context) (inputs map[string]string, err error
 		ID: r.ID, Name: r.plan.Name, Selection: r.plan.Selection, Started: time.Now(), Command: r.Command, Seed: r.Seed,
 		Host: machine(r.Version), Source: revision(ctx, r.plan.Dir), Settings: r.settings(), NotCovered: map[string][]string{},
 	}
-	r.vars = r.runVars()
+	r.vars, r.secrets = r.runVars(), r.plan.Params.Hider()
 	for _, s := range r.plan.Suites {
 		if len(s.NotCovered) > 0 {
 			r.run.NotCovered[s.Name] = s.NotCovered

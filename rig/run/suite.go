@@ -102,6 +102,8 @@ func (r *runner) attempt(ctx context.Context, j *job) {
 	j.coverage = r.cover(j)
 	if j.suite.Firmware != "" {
 		j.fail(r.runFirmware(ctx, j))
+	} else if j.suite.Script != nil {
+		j.fail(r.runSteps(ctx, j, nil, Wants(j.suite.Suite)))
 	} else {
 		j.fail(r.runProgram(ctx, j, slices.Concat(j.suite.Run, j.test.Args), Wants(j.suite.Suite)))
 	}

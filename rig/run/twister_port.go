@@ -15,6 +15,7 @@ import (
 	"hilrig/devices/console"
 	"hilrig/firmware"
 	"hilrig/rig"
+	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 )
 
@@ -86,7 +87,10 @@ func (p *pytestPort) serveFlashes(ctx context.Context) {
 		go func() {
 			defer close(passed)
 			defer boot.Console.Close()
-			p.note(ctx, copyConsole(passing, boot.Console, p.printed, dropping{p.ours}))
+			p.note(ctx, copyConsole(passing, boot.Console, func(chunk control.Chunk) {
+				_, _ = p.printed.Write(chunk.Data) // it keeps its error for when it is closed
+				_, _ = dropping{p.ours}.Write(chunk.Data)
+			}))
 		}()
 		fmt.Fprintln(p.answer, "ok")
 	}

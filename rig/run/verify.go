@@ -62,18 +62,18 @@ func (v *Verification) replay(dir string) (*rig.Report, error) {
 	defer root.Close()
 	var again verdicts
 	var last *rig.Event
+	journal := judge.Journal{Files: root.FS()}
 	for event, err := range evidence.Events(dir) {
 		if last = event; err != nil {
 			return nil, err
-		} else if event.Type != rig.JobFinished || event.Job == nil {
-			continue
 		}
-		v.Jobs++
-		rows, err := judge.Replay(event.Job, root.FS())
+		rows, err := journal.Next(event)
 		if err != nil {
 			return nil, fmt.Errorf("%s cannot be judged again: %w", event.JobID, err)
+		} else if event.Type == rig.JobFinished && event.Job != nil {
+			v.Jobs++
+			again.add(event.Job, rows)
 		}
-		again.add(event.Job, rows)
 	}
 	switch {
 	case !v.Complete:

@@ -109,6 +109,9 @@ func (w *watcher) await(ctx context.Context, done <-chan struct{}, after *rig.Du
 
 // cutShort is the ending of a job whose context has ended.
 func (r *runner) cutShort(ctx context.Context, j *job) rig.Ending {
+	if j.scenario != nil {
+		return rig.Ending{How: rig.Cut} // its step says why
+	}
 	r.cut.Store(true)
 	if late, ok := errors.AsType[*deadline](context.Cause(ctx)); ok {
 		j.Notes = append(j.Notes, late.Error())
