@@ -159,37 +159,37 @@ var (
 // image in the folder, which is then left from an older build.
 func (e *entry) outcome(root, dir string) (Outcome, string) {
 	folder := filepath.Join(root, dir)
+	image, said := dir != "" && hasImage(folder), e.Status != "None" && e.Status != ""
 	switch {
 	case e.Status == "filtered":
 		return filteredOut, ""
-	case e.Status == "skipped" && buildReason().MatchString(e.Reason):
-		return BuildSkipped, e.Reason
-	case (e.Status == "error" || e.Status == "failed") && buildReason().MatchString(e.Reason),
-		e.Status == "error" && (dir == "" || !hasImage(folder)):
-		return BuildFailed, e.Reason
-	case e.Status == "skipped" && (dir == "" || !hasImage(folder)):
+	case e.Status == "skipped" && (!image || buildReason().MatchString(e.Reason)):
 		if comment, ok := strings.CutPrefix(e.Reason, "Quarantine: "); ok {
 			return BuildQuarantined, comment
 		}
 		return BuildSkipped, e.Reason
-	case dir != "" && e.Status != "None" && e.Status != "":
-		return Built, ""
-	case dir != "" && buildStopped(folder):
+	case (e.Status == "error" || e.Status == "failed") && buildReason().MatchString(e.Reason), e.Status == "error" && !image:
+		return BuildFailed, e.Reason
+	case !said && dir != "" && buildStopped(folder):
 		return BuildFailed, "Build failure"
-	case dir != "" && hasImage(folder):
+	case image:
 		return Built, ""
 	case e.unreported: // a filter on Kconfig or the devicetree applies only once the build has begun
 		return filteredOut, ""
 	case dir == "":
 		return NotBuilt, fmt.Sprintf("its build folder is not in %s; build it, or copy the whole output folder", root)
 	}
-	return NotBuilt, fmt.Sprintf("%s has no image; let twister --build-only finish", folder)
+	return NotBuilt, fmt.Sprintf("%s has no image; let twister --build-only finish, and keep its images", folder)
 }
 
 func hasImage(folder string) bool {
+	for _, usual := range []string{"zephyr/zephyr.elf", "testbinary", "domains.yaml"} {
+		if pathExists(filepath.Join(folder, usual)) {
+			return true
+		}
+	}
 	files, _ := os.ReadDir(filepath.Join(folder, "zephyr"))
-	return slices.ContainsFunc(files, func(f fs.DirEntry) bool { return isImageName(f.Name()) }) ||
-		pathExists(filepath.Join(folder, "testbinary")) || pathExists(filepath.Join(folder, "domains.yaml"))
+	return slices.ContainsFunc(files, func(f fs.DirEntry) bool { return isImageName(f.Name()) })
 }
 
 // isImageName leaves out the trial links that come before the real one.

@@ -79,7 +79,7 @@ func TestEntriesWithOneIDShareALock(t *testing.T) {
 func TestHardwareMapMistakes(t *testing.T) {
 	const board = "\n- {connected: true, id: a, platform: p, runner: jlink, serial: /dev/x"
 	for text, want := range map[string]string{
-		board + ", pre_scirpt: x}":     `map.yaml:2: unknown key "pre_scirpt"; did you mean "pre_script"`,
+		board + ", pre_scrypt: x}":     `map.yaml:2: unknown key "pre_scrypt"; did you mean "pre_script"`,
 		board + ", baud: -1}":          "map.yaml:2: console:",
 		"- {id: a, platform: p}":       "map.yaml:1: a board needs connected",
 		"- {connected: false, id: a}":  "no board is connected",

@@ -86,7 +86,7 @@ func (s *Suite) with(flags *Twister, params Vars) (*Twister, error) {
 		}
 	}
 	texts := slices.Concat(t.Sources, t.Quarantine, t.Fixtures, t.PytestArgs, []string{t.Path})
-	if err := cmp.Or(s.Policy.check(s.At), s.resolveRequires(), checkNames(s.At, params, nil, texts...),
+	if err := cmp.Or(s.check(s.At), s.resolveRequires(), checkNames(s.At, params, nil, texts...),
 		checkNames(s.At, params, []string{WorkVar}, s.texts()...)); err != nil {
 		return nil, err
 	}
