@@ -289,7 +289,7 @@ func (d *heldDevice) perform(ctx context.Context, o order) (r receipt) {
 
 func (d *heldDevice) forgetDeath() {
 	select {
-	case <-d.died:
+	case <-d.died: //nolint:errcheck // dropping it is the point
 	default:
 	}
 }
