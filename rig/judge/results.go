@@ -160,10 +160,11 @@ func (j *Judge) weight(e *entry) int {
 }
 
 // meet turns a case into a fault, unless it is already worse. The other is
-// noted. A crash outranks a step that failed, which it explains.
+// noted. A crash outranks a step that failed, and any error a failed teardown,
+// as each explains the other.
 func (e *entry) meet(fault *entry) {
 	own, other := e.reason.Status().Rank(), fault.reason.Status().Rank()
-	if own > other || own == other && (e.reason == rig.Crash || e.reason == rig.Reset || e.reason == rig.Sanitizer) {
+	if own > other || own == other && (fault.reason == rig.Teardown || e.reason == rig.Crash || e.reason == rig.Reset || e.reason == rig.Sanitizer) {
 		e.note(describe(fault))
 		return
 	}
