@@ -84,7 +84,7 @@ func (Program) ShortKey() string { return "command" }
 
 // Repeat runs its steps Count times, or For some time, whichever ends first.
 type Repeat struct {
-	Count int          `yaml:"count" json:"count,omitempty"`
+	Count *int         `yaml:"count" json:"count,omitempty"`
 	For   rig.Duration `yaml:"for" json:"for,omitempty"`
 	// As names the number of the iteration, from 1.
 	As    string `yaml:"as" json:"as"`
@@ -97,8 +97,8 @@ type Inject struct {
 	Earliest rig.Duration         `yaml:"earliest" json:"earliest,omitempty"`
 	Latest   rig.Duration         `yaml:"latest" json:"latest"`
 	During   yamlfile.Items[Step] `yaml:"during" json:"during,omitempty"`
-	// As names the number of times that During has begun, in all of the suite.
-	As string `yaml:"as" json:"as"`
+	// As names a number that rises by one each time that During begins.
+	As string `yaml:"as" json:"as,omitempty"`
 }
 
 // Limit bounds a measurement. Min and Max are numbers once they are filled in.
@@ -110,8 +110,9 @@ type Limit struct {
 
 // Proof is a pattern that only the right image prints, perhaps in reply to a line.
 type Proof struct {
-	Send   string `yaml:"send"`
-	Expect string `yaml:"expect"`
+	Send   string       `yaml:"send"`
+	Expect string       `yaml:"expect"`
+	Within rig.Duration `yaml:"within"`
 }
 
 func (Proof) ShortKey() string { return "expect" }
@@ -213,7 +214,7 @@ func (s *Suite) resolveScript(params Vars) error {
 		}
 		s.Proof.Expect = "" // a step asks for it instead
 		for _, role := range s.Roles() {
-			send := &action.Send{Board: role, Line: proof.Send, Expect: proof.Expect}
+			send := &action.Send{Board: role, Line: proof.Send, Expect: proof.Expect, Within: proof.Within}
 			script.Setup = append(script.Setup, Step{At: s.At.Key("proof"), Action: action.Action{Send: send}, Proof: true})
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"hilrig/rig/action"
 )
 
-// IterationVar names the count of a repeat or an inject that gives no other name.
+// IterationVar names the count of a repeat that gives no other name.
 const IterationVar = "iteration"
 
 // stepChecker walks a script in order, and derives what the run needs to know of it.
@@ -223,23 +223,24 @@ func (c *stepChecker) program(step *Step, p *Program) error {
 }
 
 func (c *stepChecker) repeat(step *Step, r *Repeat) (err error) {
-	if r.As = cmp.Or(r.As, IterationVar); r.Count < 0 || r.Count == 0 && r.For == 0 || len(r.Steps) == 0 {
-		return step.At.Errorf("repeat needs steps, and a count above 0 or a time in for")
+	if r.As = cmp.Or(r.As, IterationVar); r.Count == nil && r.For == 0 || r.Count != nil && *r.Count < 0 || len(r.Steps) == 0 {
+		return step.At.Errorf("repeat needs steps, and a count, or a time in for")
 	}
 	if err = c.define(step, r.As); err == nil {
 		step.Checks, err = c.steps(r.Steps)
 	}
+	step.Checks = step.Checks && (r.Count == nil || *r.Count > 0)
 	return err
 }
 
 // inject states no outcome by itself, as the fault may come before anything is checked.
 func (c *stepChecker) inject(step *Step, in *Inject) error {
-	switch in.As = cmp.Or(in.As, IterationVar); {
+	switch {
 	case c.injecting:
 		return step.At.Errorf("an inject cannot hold another")
 	case len(in.Fault) == 0 || in.Latest == 0 || in.Latest < in.Earliest:
 		return step.At.Errorf("inject needs a fault, such as {power: cycle}, and latest, a time no less than earliest")
-	case len(in.During) > 0:
+	case in.As != "":
 		if err := c.define(step, in.As); err != nil {
 			return err
 		}

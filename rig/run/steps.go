@@ -43,8 +43,8 @@ type scenario struct {
 	witnesses []*witness
 	following bool
 	callOff   context.CancelCauseFunc // of the running case
+	overtake  context.CancelCauseFunc // of the steps that an injected fault has struck
 	values    plan.Vars
-	counts    map[*plan.Inject]int
 	launches  int
 	flashes   int
 	seeded    bool
@@ -57,7 +57,7 @@ func (r *runner) runSteps(ctx context.Context, j *job, f *firmware.Firmware, wan
 	if r.inLab(j, wants) {
 		return rig.Faultf(rig.MissingPrerequisite, "steps cannot run on a lab's boards; run them on the bench's own machine, or drive the boards from a run suite")
 	}
-	s := &scenario{program: &program{runner: r, job: j}, r: r, j: j, programs: map[string]*control.Program{}, counts: map[*plan.Inject]int{}}
+	s := &scenario{program: &program{runner: r, job: j}, r: r, j: j, programs: map[string]*control.Program{}}
 	s.random = rand.New(rand.NewPCG(r.Seed, crc64.Checksum([]byte(j.ID), crc64.MakeTable(crc64.ECMA))))
 	native := f != nil && f.Native != ""
 	unfurnish, fault := s.furnish(ctx, native)
@@ -185,8 +185,7 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 	ctx, callOff := context.WithCancelCause(ctx)
 	defer callOff(nil)
 	limits, err := s.bounds(step)
-	s.setCallOff(callOff)
-	defer s.setCallOff(nil)
+	defer s.lend(&s.callOff, callOff)()
 	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Limits: limits})
 	if inner := *step; err != nil {
 		s.tell(&turn{Step: step}, &rig.Observation{Action: "limits", Started: time.Now(), Fault: faultOf(err, rig.Prepare)})
@@ -198,16 +197,23 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 	return s.mark(&rig.Step{Mark: rig.Ended})
 }
 
-func (s *scenario) setCallOff(callOff context.CancelCauseFunc) {
+// lend puts a cancel function where events can reach it, until it is taken back.
+func (s *scenario) lend(slot *context.CancelCauseFunc, cancel context.CancelCauseFunc) (takeBack func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.callOff = callOff
+	*slot = cancel
+	return func() { s.lend(slot, nil) }
 }
 
 // linger watches the consoles after the last case, since firmware can crash after it has answered.
 func (s *scenario) linger(ctx context.Context) {
 	if watch := s.j.suite.Watch; watch != nil && len(s.witnesses) > 0 {
-		pause(ctx, time.Duration(*watch))
+		ctx, callOff := context.WithCancelCause(ctx)
+		defer callOff(nil)
+		defer s.lend(&s.callOff, callOff)()
+		if s.mark(&rig.Step{Mark: rig.Quiet}) {
+			pause(ctx, time.Duration(*watch))
+		}
 		s.settle()
 	}
 }

@@ -192,6 +192,9 @@ func (s *scenario) restarting(name string) { s.expectBoot(name, false) }
 func (s *scenario) expectBoot(name string, byItself bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.overtake != nil {
+		s.overtake(errCalledOff) // or it could use up the new boot's output
+	}
 	for _, w := range s.witnesses {
 		if w.name != name || !s.following {
 			continue

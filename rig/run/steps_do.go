@@ -158,21 +158,24 @@ func (s *scenario) flashStep(ctx context.Context, a *action.Flash) (rig.Observat
 	return o, err
 }
 
-func (s *scenario) set(name string, count int) {
+// count gives a name its next number. One that had none had 0.
+func (s *scenario) count(name string, next func(last int) int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.values[name] = strconv.Itoa(count)
+	last, _ := strconv.Atoi(s.values[name])
+	s.values[name] = strconv.Itoa(next(last))
 }
 
 func (s *scenario) repeat(ctx context.Context, r *plan.Repeat, at place) bool {
 	began := time.Now()
-	for at.iteration = 1; ; at.iteration++ {
-		if s.set(r.As, at.iteration); !s.steps(ctx, r.Steps, at) {
+	for at.iteration = 1; r.Count == nil || at.iteration <= *r.Count; at.iteration++ {
+		if s.count(r.As, func(int) int { return at.iteration }); !s.steps(ctx, r.Steps, at) {
 			return false
-		} else if at.iteration == r.Count || r.For > 0 && time.Since(began) >= time.Duration(r.For) {
-			return true
+		} else if r.For > 0 && time.Since(began) >= time.Duration(r.For) {
+			break
 		}
 	}
+	return true
 }
 
 // inject lets the fault overtake the step that is under way. That step may still
@@ -191,14 +194,14 @@ func (s *scenario) inject(ctx context.Context, step *plan.Step, at place) bool {
 	defer stop(errCalledOff)
 	work.Go(func() {
 		for more := len(in.During) > 0; more && !during.isStruck(); more = s.steps(working, in.During, during) {
-			s.counts[in]++
-			s.set(in.As, s.counts[in])
+			s.count(in.As, func(last int) int { return last + 1 })
 		}
 	})
 	if pause(ctx, delay); ctx.Err() != nil {
 		o.Fault = cutOff(ctx, "the wait for the fault")
 	}
 	during.struck.Store(true)
+	defer s.lend(&s.overtake, stop)()
 	o.Seconds = time.Since(o.Started).Seconds()
 	return s.tell(&turn{Step: &plan.Step{Where: step.Where}, place: at}, &o) && s.steps(ctx, in.Fault, at)
 }
