@@ -87,6 +87,8 @@ type Expect struct {
 	// Never must not appear before Output does or, with no Output, for all of Within.
 	Never  string       `json:"never,omitempty" yaml:"never" is:"pattern"`
 	Within rig.Duration `json:"within,omitempty" yaml:"within"`
+	// Time names a measurement: the seconds from the last power-on or reset to Output.
+	Time string `json:"time,omitempty" yaml:"time"`
 }
 
 func (Expect) ShortKey() string { return "output" }
@@ -96,6 +98,8 @@ func (Expect) Checks() bool { return true }
 func (e Expect) Check() error {
 	if e.Output == "" && e.Never == "" {
 		return errors.New("give output, never, or both")
+	} else if e.Output == "" && e.Time != "" {
+		return errors.New("time needs output")
 	}
 	return nil
 }

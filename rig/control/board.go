@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"hilrig/devices"
 	"hilrig/devices/console"
@@ -23,6 +24,8 @@ type board struct {
 	// stream is nil until the console is opened.
 	stream  atomic.Pointer[console.Stream]
 	watched atomic.Bool // it has had a reader
+	// restarted is when this hold last let it boot.
+	restarted atomic.Pointer[time.Time]
 
 	// turn is held through a power change, a reset or a flash.
 	turn     sync.Mutex

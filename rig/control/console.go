@@ -131,7 +131,7 @@ func (c *Console) Close() { c.reader.Close() }
 func (b *board) doSend(ctx context.Context, a *action.Send, o *rig.Observation) error {
 	o.Summary = fmt.Sprintf("send %q", a.Line)
 	if a.Expect != "" || a.Never != "" {
-		return b.expect(ctx, console.Query{Send: &a.Line, Every: time.Duration(a.Every), Want: a.Expect, Never: a.Never, Within: within(a.Within)}, o)
+		return b.expect(ctx, console.Query{Send: &a.Line, Every: time.Duration(a.Every), Want: a.Expect, Never: a.Never, Within: within(a.Within)}, "", o)
 	}
 	s, err := b.neededConsole(ctx)
 	if err != nil {
@@ -142,7 +142,7 @@ func (b *board) doSend(ctx context.Context, a *action.Send, o *rig.Observation) 
 
 func (b *board) doExpect(ctx context.Context, a *action.Expect, o *rig.Observation) error {
 	o.Summary = "expect"
-	return b.expect(ctx, console.Query{Want: a.Output, Never: a.Never, Within: within(a.Within)}, o)
+	return b.expect(ctx, console.Query{Want: a.Output, Never: a.Never, Within: within(a.Within)}, a.Time, o)
 }
 
 func within(given rig.Duration) time.Duration {
@@ -153,7 +153,8 @@ func within(given rig.Duration) time.Duration {
 // pattern. No named group can have it.
 const MatchedLine = "(line)"
 
-func (b *board) expect(ctx context.Context, q console.Query, o *rig.Observation) error {
+// expect waits on the console. timing, if not empty, names the time from the last restart to the match.
+func (b *board) expect(ctx context.Context, q console.Query, timing string, o *rig.Observation) error {
 	s, err := b.neededConsole(ctx)
 	if err != nil {
 		return err
@@ -180,6 +181,13 @@ func (b *board) expect(ctx context.Context, q console.Query, o *rig.Observation)
 		o.Values = map[string]string{}
 	}
 	o.Values[MatchedLine] = match.Line
+	if timing != "" {
+		since := b.restarted.Load()
+		if since == nil {
+			return rig.Faultf(rig.Prepare, "%s: %s is timed from a power-on or a reset, and there was none; add one before this step", b.Name, timing)
+		}
+		o.Measurements = append(o.Measurements, rig.Measurement{Name: timing, Value: max(0, match.Time.Sub(*since)).Seconds(), Unit: "s"})
+	}
 	return nil
 }
 

@@ -90,6 +90,7 @@ func (b *board) mark(s *console.Stream) console.Position {
 		return console.Position{}
 	}
 	at := s.Now()
+	defer func() { b.restarted.Store(new(time.Now())) }()
 	b.hold.Cause()
 	if restarting := b.hold.request.Restarting; restarting != nil {
 		restarting(b.Name)

@@ -29,6 +29,8 @@ const (
 	ManifestFile = "manifest.sha256"
 	// MergeFile lists the inputs of a merged folder, and is in no other.
 	MergeFile = "merge.json"
+	// CertificateFile is the record of a unit that was qualified. Its folder is never pruned.
+	CertificateFile = "certificate.json"
 	// SpoolDir holds the parts of the trace until they are merged.
 	SpoolDir = "spool"
 	// WorkDir holds builds and work folders. It is no evidence.

@@ -258,7 +258,7 @@ func (p *part) conclude() {
 		p.more().measurements = append(p.more().measurements, t.summary()...)
 	}
 	switch {
-	case p.bad() || p.name == "":
+	case p.reason != "" || p.name == "":
 	case !p.ended:
 		p.reason, p.detail = rig.Interrupted, "the journal stops in this case"
 	case !p.checked && len(p.limits) == 0:

@@ -84,13 +84,24 @@ func (p *part) measure(step *rig.Step, taken []rig.Measurement, values map[strin
 }
 
 // holdToLimits finds a measurement that the case has limits for, and never took.
-func (p *part) holdToLimits() *rig.Fault {
+// It also takes each NAME.spread that has limits: the highest value less the lowest.
+func (p *part) holdToLimits() (broken *rig.Fault) {
 	for _, b := range p.limits {
-		if !slices.ContainsFunc(p.tallies, func(t *tally) bool { return t.Name == b.Name }) {
-			return neverTaken(b.Name, p.more().fields[b.Name])
+		name, isSpread := strings.CutSuffix(b.Name, ".spread")
+		spread, low, high := rig.Measurement{Name: b.Name}, math.Inf(1), math.Inf(-1)
+		for _, t := range p.tallies {
+			if t.Name == name {
+				spread.Unit, low, high = t.Unit, min(low, t.low), max(high, t.high)
+			}
+		}
+		if low > high {
+			broken = cmp.Or(broken, neverTaken(name, p.more().fields[name]))
+		} else if spread.Value = high - low; isSpread {
+			broken = cmp.Or(broken, hold(&spread, b))
+			p.tallies = count(p.tallies, "", spread)
 		}
 	}
-	return nil
+	return broken
 }
 
 func neverTaken(name, text string) *rig.Fault {

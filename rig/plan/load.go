@@ -38,6 +38,8 @@ type profile struct {
 type Options struct {
 	// Set gives parameters their values.
 	Set map[string]string
+	// Supply holds parameters that the profile may use without declaring them.
+	Supply Vars
 	// Twister adds to each twister suite. With a Path and no profile, it is the only one.
 	Twister Twister
 }
@@ -63,7 +65,7 @@ func Load(name string, options Options) (*Plan, error) {
 			return nil, err
 		}
 	}
-	if p.Params, err = l.params(options.Set); err != nil {
+	if p.Params, err = l.params(options); err != nil {
 		return nil, err
 	}
 	for _, file := range l.files {
@@ -150,7 +152,7 @@ func (l *loader) selftestFirst() error {
 
 // params gives each parameter its value: from --set, or else from the file
 // nearest to the top.
-func (l *loader) params(set map[string]string) (Vars, error) {
+func (l *loader) params(options Options) (Vars, error) {
 	valid := regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 	values, declared := Vars{}, map[string]yamlfile.At{}
 	for _, file := range l.files {
@@ -165,11 +167,12 @@ func (l *loader) params(set map[string]string) (Vars, error) {
 		}
 	}
 	names := slices.Sorted(maps.Keys(declared))
-	for name, value := range set {
+	for name, value := range options.Set {
 		if values[name] = value; !slices.Contains(names, name) {
 			return nil, errors.New("--set: " + yamlfile.Unknown("parameter", name, names))
 		}
 	}
+	maps.Copy(values, options.Supply)
 	for _, name := range names {
 		if _, given := values[name]; !given {
 			return nil, declared[name].Errorf("parameter %s has no value; give --set %s=VALUE", name, name)

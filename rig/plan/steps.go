@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"math"
@@ -52,8 +53,12 @@ type Step struct {
 	// Name makes the step a case.
 	Name string `yaml:"name" json:"name,omitempty"`
 	// Independent lets a case run after one that did not pass.
-	Independent bool             `yaml:"independent" json:"independent,omitempty"`
-	Limits      map[string]Limit `yaml:"limits" json:"limits,omitempty"`
+	Independent bool `yaml:"independent" json:"independent,omitempty"`
+	// Essential lets no case run after this one unless it passed.
+	Essential bool `yaml:"essential" json:"essential,omitempty"`
+	// Given names parameters. While one of them is empty, the case is skipped.
+	Given  yamlfile.Items[string] `yaml:"given" json:"given,omitempty"`
+	Limits map[string]Limit       `yaml:"limits" json:"limits,omitempty"`
 	// Reboots lets the step's board, or with none every board, boot once more.
 	Reboots bool `yaml:"reboots" json:"reboots,omitempty"`
 
@@ -66,6 +71,20 @@ type Step struct {
 	Needs  []string `yaml:"-" json:"needs,omitempty"`
 	// Proof is true if a wrong answer means a wrong image.
 	Proof bool `yaml:"-" json:"proof,omitempty"`
+	// Fault, if set, is why a case will not run. Its row gets that reason.
+	Fault *rig.Fault `yaml:"-" json:"fault,omitempty"`
+	// Call is a check that whoever made the plan performs, such as a question
+	// to a person. It is journalled and judged as an action is.
+	Call func(context.Context, Scene) (rig.Observation, error) `yaml:"-" json:"-"`
+}
+
+// Scene is what a Call is told of its suite.
+type Scene struct {
+	// Values are the parameters, and what earlier steps matched.
+	Values Vars
+	Boards map[string]rig.Board // by role
+	// Verified is how the latest flash was verified, or "" if it was not.
+	Verified string
 }
 
 // Program is a step that runs a program on this machine.
@@ -231,16 +250,16 @@ func (s *Suite) Roles() []string {
 
 // UseScript checks a script, and makes it what the suite does and is judged by.
 func (s *Suite) UseScript(script *Script, params Vars) error {
-	s.Script = script
+	s.Script, script.Devices, script.Listen, script.Programs = script, nil, nil, nil
 	c := &stepChecker{Suite: s, params: params, roleNames: s.Roles()}
 	if _, err := c.steps(script.Setup); err != nil {
 		return err
 	}
 	for i := range script.Cases {
 		step := &script.Cases[i]
-		if err := c.step(step); err != nil {
+		if err := c.testCase(step); err != nil {
 			return err
-		} else if !step.Checks {
+		} else if !step.Checks && step.Fault == nil {
 			return step.At.Errorf("%s would pass by merely running; give it a step that checks something, such as expect, or limits", step.Name)
 		} else if slices.ContainsFunc(script.Cases[:i], func(other Step) bool { return other.Name == step.Name }) {
 			return step.At.Errorf("another case is named %q too", step.Name)

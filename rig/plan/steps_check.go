@@ -28,14 +28,29 @@ type stepChecker struct {
 func (c *stepChecker) steps(steps []Step) (checks bool, err error) {
 	for i := range steps {
 		step := &steps[i]
-		if step.Name != "" || step.Independent {
-			return false, step.At.Errorf("name and independent belong to a case, which stands directly under the suite's steps")
+		if step.Name != "" || step.Independent || step.Essential || step.Given != nil {
+			return false, step.At.Errorf("name, independent, essential and given belong to a case, which stands directly under the suite's steps")
 		} else if err := c.step(step); err != nil {
 			return false, err
 		}
 		checks = checks || step.Checks
 	}
 	return checks, nil
+}
+
+// testCase checks a case, unless it will not run.
+func (c *stepChecker) testCase(step *Step) error {
+	for _, name := range step.Given {
+		if err := c.params.declare(name); err != nil {
+			return step.At.Key("given").Errorf("%v", err)
+		} else if c.params[name] == "" && step.Fault == nil {
+			step.Fault = rig.Faultf(rig.Declared, "it needs --set %s=VALUE", name)
+		}
+	}
+	if step.Fault != nil {
+		return nil
+	}
+	return c.step(step)
 }
 
 func (c *stepChecker) step(step *Step) (err error) {
@@ -46,7 +61,7 @@ func (c *stepChecker) step(step *Step) (err error) {
 		return err
 	}
 	given := 0
-	for _, has := range []bool{step.Action != action.Action{}, step.Run != nil, step.Kill != "", step.Repeat != nil, step.Inject != nil, len(step.Steps) > 0} {
+	for _, has := range []bool{step.Action != action.Action{}, step.Run != nil, step.Kill != "", step.Call != nil, step.Repeat != nil, step.Inject != nil, len(step.Steps) > 0} {
 		if has {
 			given++
 		}
@@ -59,6 +74,8 @@ func (c *stepChecker) step(step *Step) (err error) {
 		return step.At.Errorf("this step does several things; write one to a step")
 	case step.Name == "" && step.Limits != nil && (step.Repeat != nil || step.Inject != nil || len(step.Steps) > 0):
 		return step.At.Key("limits").Errorf("give limits to the case or the step that takes the measurement")
+	case step.Call != nil:
+		step.Checks = true
 	case step.Run != nil:
 		err = c.program(step, step.Run)
 	case step.Kill != "":

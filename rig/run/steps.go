@@ -48,6 +48,7 @@ type scenario struct {
 	launches  int
 	flashes   int
 	seeded    bool
+	verified  string // how the latest flash was
 	place     string // of the first crash
 }
 
@@ -143,7 +144,7 @@ func (s *scenario) flash(ctx context.Context, w *witness, f *firmware.Firmware) 
 		s.mark(&rig.Step{Mark: rig.Broke, Board: w.name, Fault: fault})
 		return fault
 	}
-	w.elf = f.ELF
+	w.elf, s.verified = f.ELF, string(boot.Verified)
 	s.restarting(w.name)
 	s.attach(w, boot.Console)
 	return nil
@@ -158,7 +159,8 @@ func (s *scenario) perform(outer context.Context) {
 	sound := ready
 	for i := range script.Cases {
 		if c := &script.Cases[i]; ctx.Err() == nil && (sound || ready && c.Independent) || i == 0 && ready {
-			sound = s.part(ctx, "", c) && sound
+			passed := s.part(ctx, "", c)
+			sound, ready = sound && passed, ready && (passed || !c.Essential)
 		}
 	}
 	if sound {
@@ -184,11 +186,15 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 	s.r.Progress.Stage(s.j.ID, cmp.Or(title, step.Name))
 	ctx, callOff := context.WithCancelCause(ctx)
 	defer callOff(nil)
-	limits, err := s.bounds(step)
+	var limits []rig.Bound
+	var err error = step.Fault
+	if step.Fault == nil {
+		limits, err = s.bounds(step)
+	}
 	defer s.lend(&s.callOff, callOff)()
 	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Limits: limits})
 	if inner := *step; err != nil {
-		s.tell(&turn{Step: step}, &rig.Observation{Action: "limits", Started: time.Now(), Fault: faultOf(err, rig.Prepare)})
+		s.tell(&turn{Step: step}, &rig.Observation{Action: "step", Summary: "not begun", Started: time.Now(), Fault: faultOf(err, rig.Prepare)})
 	} else {
 		inner.Limits = nil // they are the case's
 		s.step(ctx, &inner, place{})

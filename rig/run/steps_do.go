@@ -113,7 +113,7 @@ func (s *scenario) do(ctx context.Context, t *turn) (o rig.Observation, err erro
 	}
 	s.mu.Lock()
 	a, values := s.j.suite.FillAction(t.Action, s.values), s.values
-	if t.Run != nil {
+	if t.Run != nil || t.Call != nil {
 		values = maps.Clone(values)
 	}
 	s.mu.Unlock()
@@ -122,6 +122,8 @@ func (s *scenario) do(ctx context.Context, t *turn) (o rig.Observation, err erro
 		return s.background(ctx, t.Run, values)
 	case t.Run != nil:
 		return s.runStep(ctx, t, values)
+	case t.Call != nil:
+		return t.Call(ctx, plan.Scene{Values: values, Boards: s.Boards(), Verified: s.verified})
 	case t.Kill != "":
 		return s.power(ctx, t.Kill, "off", "kill")
 	case a.Flash != nil:
