@@ -89,3 +89,39 @@ type Tap interface {
 	Frames(ctx context.Context, each func(Frame) error) (lost uint64, err error)
 	io.Closer
 }
+
+// Reading is what a meter measured at one moment.
+type Reading struct {
+	Time        time.Time
+	Amps, Volts float64
+}
+
+// Meter measures what a board draws.
+type Meter interface {
+	// Read waits for the next reading, at the meter's own pace. One that is
+	// beyond the meter's range is an error.
+	Read(ctx context.Context) (Reading, error)
+	io.Closer
+}
+
+// Tuning is a radio's settings. In a change, a zero field stays as it is. In a
+// state, it is one that the radio lacks or cannot tell.
+type Tuning struct {
+	On *bool `json:"on,omitempty"`
+	// Monitor is whether it takes every frame, in place of being part of a network.
+	Monitor *bool    `json:"monitor,omitempty"`
+	Channel *int     `json:"channel,omitempty"`
+	MHz     float64  `json:"frequency,omitempty"`
+	DBm     *float64 `json:"tx_power,omitempty"`
+}
+
+// Radio is a transceiver or a sniffer. Only Send makes it transmit.
+type Radio interface {
+	// Tune makes a change, which may be empty, and returns the state that it then reads.
+	Tune(ctx context.Context, change Tuning) (Tuning, error)
+	// Listen starts a capture. The tap is closed before the radio is.
+	Listen(ctx context.Context) (Tap, error)
+	// Send transmits one frame. The radio adds the checksum.
+	Send(ctx context.Context, frame []byte) error
+	io.Closer
+}

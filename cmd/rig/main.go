@@ -40,6 +40,7 @@ var commands = []struct {
 		expectCommand,
 		lineCommand,
 		linkCommand,
+		measureCommand,
 		leaseCommand,
 		releaseCommand,
 	}},

@@ -30,6 +30,8 @@ type Action struct {
 
 	Multicast *Multicast `json:"multicast,omitempty" yaml:"multicast"`
 	Packets   *Packets   `json:"packets,omitempty" yaml:"packets"`
+	Radio     *Radio     `json:"radio,omitempty" yaml:"radio"`
+	Measure   *Measure   `json:"measure,omitempty" yaml:"measure"`
 }
 
 // Keys is the type of each field of an Action.

@@ -85,8 +85,10 @@ type Packets struct {
 func (Packets) Checks() bool { return true }
 
 // Bytes returns what Hex spells.
-func (p Packets) Bytes() ([]byte, error) {
-	return hex.DecodeString(strings.NewReplacer(" ", "", ":", "").Replace(p.Hex))
+func (p Packets) Bytes() ([]byte, error) { return unhex(p.Hex) }
+
+func unhex(text string) ([]byte, error) {
+	return hex.DecodeString(strings.NewReplacer(" ", "", ":", "").Replace(text))
 }
 
 func (p Packets) Check() error {

@@ -46,6 +46,7 @@ type Board struct {
 	Console  *Device[console.Dial]
 	Power    *Device[devices.Switch]
 	Flash    *Device[flash.Flasher]
+	Meter    *Device[devices.Meter]
 	Lines    map[string]*Line
 	Scripts  Scripts
 
@@ -81,6 +82,7 @@ type boardKeys struct {
 	Console  yamlfile.Raw           `yaml:"console"`
 	Power    yamlfile.Raw           `yaml:"power"`
 	Flash    yamlfile.Raw           `yaml:"flash"`
+	Meter    yamlfile.Raw           `yaml:"meter"`
 	Lines    namedRaw               `yaml:"lines"`
 	Scripts  Scripts                `yaml:"scripts"`
 }
@@ -147,6 +149,9 @@ func (b *Board) loadRoles(k boardKeys, table drivers) (err error) {
 	if b.OffTime = time.Duration(shared.OffTime); !k.QEMU.Given() {
 		b.OffTime = cmp.Or(b.OffTime, DefaultOffTime)
 	}
+	if err := b.loadMeter(k.Meter, table); err != nil {
+		return err
+	}
 	b.Lines = map[string]*Line{}
 	return k.Lines.each("line", b.At.Key("lines"), func(name string, raw yamlfile.Raw) (err error) {
 		line := &Line{Pulse: DefaultPulse}
@@ -166,7 +171,7 @@ type Part struct {
 
 // Parts lists the board's devices.
 func (b *Board) Parts() []Part {
-	parts := slices.Concat(b.Emulator.part("emulator"), b.Console.part("console"), b.Flash.part("flash"), b.Power.part("power"))
+	parts := slices.Concat(b.Emulator.part("emulator"), b.Console.part("console"), b.Flash.part("flash"), b.Power.part("power"), b.Meter.part("meter"))
 	for _, name := range slices.Sorted(maps.Keys(b.Lines)) {
 		parts = append(parts, b.Lines[name].part("line "+name)...)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"hilrig/devices"
 	"hilrig/devices/console"
+	"hilrig/devices/meter"
 	"hilrig/devices/power"
 	"hilrig/firmware/flash"
 	"hilrig/profiles/yamlfile"
@@ -20,6 +21,7 @@ type drivers struct {
 	switches map[string]row[devices.Switch]
 	flashers map[string]row[flash.Flasher]
 	lines    map[string]row[devices.Line]
+	meters   map[string]row[devices.Meter]
 	radios   map[string]row[devices.Tap]
 }
 
@@ -38,6 +40,7 @@ func allDrivers() drivers {
 			"lcus":    switchKeys[power.LCUS],
 			"tasmota": switchKeys[power.Tasmota],
 			"shelly":  switchKeys[power.Shelly],
+			"scpi":    keys[devices.Switch, scpiPower],
 			"gpio":    keys[devices.Switch, gpioPower],
 			"command": keys[devices.Switch, commandPower],
 			"qemu":    keys[devices.Switch, qemuPower],
@@ -52,6 +55,11 @@ func allDrivers() drivers {
 		}),
 		lines: map[string]row[devices.Line]{
 			"gpio": keys[devices.Line, gpioLine],
+		},
+		meters: map[string]row[devices.Meter]{
+			"ina219": inaRow(meter.INA219),
+			"ina226": inaRow(meter.INA226),
+			"scpi":   keys[devices.Meter, scpiMeter],
 		},
 		radios: map[string]row[devices.Tap]{
 			// radios

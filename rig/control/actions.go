@@ -25,6 +25,8 @@ func (h *Hold) perform(ctx context.Context, keys action.Keys, o *rig.Observation
 		return onBoard(ctx, h, a.Board, a, o, (*board).doExpect)
 	case *action.Line:
 		return onBoard(ctx, h, a.Board, a, o, (*board).doLine)
+	case *action.Measure:
+		return onBoard(ctx, h, a.Board, a, o, (*board).doMeasure)
 	case *action.Link:
 		return h.doLink(ctx, a, o)
 	case *action.Multicast:
@@ -50,7 +52,7 @@ func (h *Hold) Perform(ctx context.Context, a action.Action) (rig.Observation, e
 	if err := keys.Check(); err != nil {
 		return rig.Observation{}, fmt.Errorf("%s: %w", name, err)
 	}
-	if a.Expect == nil && a.Packets == nil {
+	if a.Expect == nil && a.Packets == nil && a.Measure == nil {
 		h.Cause()
 	}
 	return timed(name, "", func(o *rig.Observation) error { return h.perform(ctx, keys, o) })

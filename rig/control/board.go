@@ -33,6 +33,9 @@ type board struct {
 	prepared bool      // a flash has begun, so the post script is due
 	booted   bool      // this hold has started firmware
 
+	metered  sync.Mutex
+	metering *metering // nil while nobody reads the meter
+
 	opening  sync.Mutex
 	closed   bool
 	emulator bench.Emulator

@@ -114,6 +114,9 @@ func (h *Hold) board(name string) (*board, error) {
 	return nil, fmt.Errorf("%s is not held here, only %s", name, strings.Join(names, ", "))
 }
 
+// site is what a driver needs that uses no other part of a board.
+func (h *Hold) site() bench.Site { return bench.Site{Dir: h.controller.bench.Dir()} }
+
 // onRelease adds to the work of Release.
 func (h *Hold) onRelease(cleanup func() error) {
 	h.mu.Lock()

@@ -71,7 +71,7 @@ func (h *Hold) nic(ctx context.Context, name string) (*nic.NIC, error) {
 func (h *Hold) openNIC(ctx context.Context, entry *bench.NIC) (err error) {
 	held := &heldNIC{}
 	if entry.Power != nil {
-		if held.power, err = entry.Power.Open(ctx, bench.Site{Dir: h.controller.bench.Dir()}); err != nil {
+		if held.power, err = entry.Power.Open(ctx, h.site()); err != nil {
 			return fmt.Errorf("open the power switch: %w", err)
 		}
 	}

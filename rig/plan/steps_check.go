@@ -200,6 +200,9 @@ func (c *stepChecker) action(step *Step) error {
 	if filled.Packets != nil {
 		c.Script.Listen = addOnce(c.Script.Listen, filled.Packets.On)
 	}
+	if filled.Measure != nil && filled.Measure.Last != 0 {
+		c.Script.Listen = addOnce(c.Script.Listen, action.Current)
+	}
 	step.Checks = filled.Checks()
 	return c.patterns(step, step.Texts(action.Pattern))
 }

@@ -13,6 +13,7 @@ import (
 	"hilrig/captures"
 	"hilrig/firmware/flash"
 	"hilrig/rig"
+	"hilrig/rig/action"
 	"hilrig/rig/control"
 	"hilrig/rig/plan"
 )
@@ -24,7 +25,7 @@ func devicesOf(s *plan.Suite) []string {
 		names = append(names, s.Script.Devices...)
 	}
 	slices.Sort(names)
-	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == control.OwnNIC })
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == control.OwnNIC || name == action.Current })
 }
 
 // Wants maps each role of a suite to the board that it needs. A lone board's role is "".
@@ -78,6 +79,7 @@ type equipment struct {
 	runner     *runner
 	job        *job
 	recordings map[string]*captures.Recording
+	stopMeters func() error // nil unless the current is recorded
 }
 
 // equip waits for the job's boards, NICs and radios, and starts its captures.
@@ -102,7 +104,7 @@ func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Wan
 	if err != nil {
 		return nil, cmp.Or(r.halted(ctx), faultOf(err, rig.NoBoard))
 	}
-	e := &equipment{hold, r, j, map[string]*captures.Recording{}}
+	e := &equipment{Hold: hold, runner: r, job: j, recordings: map[string]*captures.Recording{}}
 	j.label(e.Boards())
 	for _, name := range j.suite.Capture {
 		// A capture that cannot start is a row of its own; the suite still runs.
@@ -158,8 +160,13 @@ func (r *runner) identify(boards map[string]rig.Board) {
 	}
 }
 
-func (e *equipment) capture(ctx context.Context, name string) error {
-	if name = e.Device(name); name == "" {
+func (e *equipment) capture(ctx context.Context, name string) (err error) {
+	if name == action.Current {
+		if e.stopMeters == nil {
+			e.stopMeters, err = e.RecordCurrent(ctx)
+		}
+		return err
+	} else if name = e.Device(name); name == "" {
 		return e.noNIC()
 	} else if e.recordings[name] != nil {
 		return nil
@@ -185,6 +192,9 @@ func (e *equipment) release() {
 		return
 	}
 	j := e.job
+	if e.stopMeters != nil {
+		j.fail(faultOf(e.stopMeters(), rig.Capture))
+	}
 	for _, name := range slices.Sorted(maps.Keys(e.recordings)) {
 		counts, err := e.recordings[name].Stop()
 		if j.fail(faultOf(err, rig.Capture)); counts.Lost > 0 {
