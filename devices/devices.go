@@ -125,3 +125,12 @@ type Radio interface {
 	Send(ctx context.Context, frame []byte) error
 	io.Closer
 }
+
+// Lasting is a Radio whose settings outlive its Close.
+type Lasting interface {
+	// Restore undoes the changes that were not kept, those of a killed process
+	// too, and reports whether there were any.
+	Restore(ctx context.Context) (undone bool, err error)
+	// Keep lets the changes so far stand.
+	Keep() error
+}

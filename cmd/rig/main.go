@@ -40,6 +40,7 @@ var commands = []struct {
 		expectCommand,
 		lineCommand,
 		linkCommand,
+		radioCommand,
 		measureCommand,
 		leaseCommand,
 		releaseCommand,

@@ -26,7 +26,7 @@ type Bench struct {
 	Isolate bool
 	Boards  []*Board // in the file's order
 	NICs    map[string]*NIC
-	Radios  map[string]*Device[devices.Tap]
+	Radios  map[string]*Device[devices.Radio]
 }
 
 type benchFile struct {
@@ -57,7 +57,7 @@ func Load(path string) (*Bench, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bench{Path: path, Isolate: file.Isolate, NICs: map[string]*NIC{}, Radios: map[string]*Device[devices.Tap]{}}
+	b := &Bench{Path: path, Isolate: file.Isolate, NICs: map[string]*NIC{}, Radios: map[string]*Device[devices.Radio]{}}
 	table := allDrivers()
 	if err := file.NICs.each("NIC", file.At.Key("nics"), func(name string, raw yamlfile.Raw) (err error) {
 		b.NICs[name], err = loadNIC(name, raw, table)

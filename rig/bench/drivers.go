@@ -22,7 +22,7 @@ type drivers struct {
 	flashers map[string]row[flash.Flasher]
 	lines    map[string]row[devices.Line]
 	meters   map[string]row[devices.Meter]
-	radios   map[string]row[devices.Tap]
+	radios   map[string]row[devices.Radio]
 }
 
 func allDrivers() drivers {
@@ -61,7 +61,7 @@ func allDrivers() drivers {
 			"ina226": inaRow(meter.INA226),
 			"scpi":   keys[devices.Meter, scpiMeter],
 		},
-		radios: map[string]row[devices.Tap]{
+		radios: map[string]row[devices.Radio]{
 			// radios
 		},
 	}

@@ -29,6 +29,8 @@ func (h *Hold) perform(ctx context.Context, keys action.Keys, o *rig.Observation
 		return onBoard(ctx, h, a.Board, a, o, (*board).doMeasure)
 	case *action.Link:
 		return h.doLink(ctx, a, o)
+	case *action.Radio:
+		return h.doRadio(ctx, a, o)
 	case *action.Multicast:
 		return h.doMulticast(ctx, a, o)
 	case *action.Packets:

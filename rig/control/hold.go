@@ -32,6 +32,7 @@ type Hold struct {
 	observing sync.Mutex
 	release   sync.Once
 	listeners sync.Map // of a device's name to its *listener
+	radios    sync.Map // of a name to its *heldRadio
 	lastCause atomic.Pointer[time.Time]
 
 	mu       sync.Mutex

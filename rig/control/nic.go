@@ -143,8 +143,8 @@ func (h *Hold) Interface(ctx context.Context, name string) (string, error) {
 // Tap starts capturing a held NIC or radio. The caller closes the tap before
 // Release. An error is a *rig.Fault.
 func (h *Hold) Tap(ctx context.Context, name string) (tap devices.Tap, err error) {
-	if radio := h.controller.bench.Radios[name]; radio != nil && h.holds(name) {
-		tap, err = radio.Open(ctx, bench.Site{Dir: h.controller.bench.Dir()})
+	if h.controller.bench.Radios[name] != nil {
+		tap, err = h.tapRadio(ctx, name)
 	} else {
 		var spec string
 		if spec, err = h.Interface(ctx, name); err == nil {

@@ -61,6 +61,7 @@ func (h *Hold) doPackets(ctx context.Context, a *action.Packets, o *rig.Observat
 	case a.Never && matched > 0:
 		return rig.Faultf(rig.Assertion, "%s: wanted no frame with %s; saw one after %v", a.On, wanted, delay.Round(time.Microsecond))
 	case a.Never:
+		return h.checkHearing(ctx, a)
 	case matched < enough:
 		return rig.Faultf(rig.Timeout, "%s: wanted %d of the frames with %s within %v; saw %d, and %d others", a.On, enough, wanted, limit, matched, others)
 	default:

@@ -1,0 +1,184 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"hilrig/devices"
+	"hilrig/devices/console"
+	"hilrig/rig"
+	"hilrig/rig/action"
+	"hilrig/rig/bench"
+)
+
+// heldRadio opens a radio at its first use, and lets one action at a time use it.
+type heldRadio struct {
+	mu sync.Mutex
+	devices.Radio
+}
+
+// withRadio lends a held radio. Except by hand, it is tuned as the bench file says.
+func (h *Hold) withRadio(ctx context.Context, name string, use func(devices.Radio) error) error {
+	entry, err := h.controller.bench.Radio(name)
+	if err != nil {
+		return err
+	} else if !h.holds(name) {
+		return fmt.Errorf("radio %s is not held here", name)
+	}
+	stored, _ := h.radios.LoadOrStore(name, &heldRadio{})
+	held := stored.(*heldRadio)
+	held.mu.Lock()
+	defer held.mu.Unlock()
+	if held.Radio == nil {
+		if held.Radio, err = h.openRadio(ctx, name, entry); err != nil {
+			return blame(ctx, rig.Prepare, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	return use(held.Radio)
+}
+
+func (h *Hold) openRadio(ctx context.Context, name string, entry *bench.Device[devices.Radio]) (devices.Radio, error) {
+	radio, err := entry.Open(ctx, h.site())
+	if err != nil {
+		return nil, err
+	}
+	if lasting, is := radio.(devices.Lasting); is {
+		began := time.Now()
+		if undone, err := lasting.Restore(ctx); err != nil {
+			return nil, errors.Join(fmt.Errorf("undo the changes of a killed run: %w", err), radio.Close())
+		} else if undone {
+			h.observe(rig.Observation{Action: "radio", Device: name, Started: began, Summary: "undid the changes of a killed run"})
+		}
+	}
+	if preset, has := entry.Keys.(bench.Preset); has && !h.request.ByHand {
+		if _, err := radio.Tune(ctx, preset.Tuning()); err != nil {
+			return nil, errors.Join(err, closeRadio(radio, false))
+		}
+	}
+	h.onRelease(func() error {
+		if err := closeRadio(radio, h.request.ByHand); err != nil {
+			return fmt.Errorf("%s: restore: %w", name, err)
+		}
+		return nil
+	})
+	return radio, nil
+}
+
+func closeRadio(radio devices.Radio, keep bool) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), releaseLimit)
+	defer cancel()
+	if lasting, is := radio.(devices.Lasting); is && keep {
+		err = lasting.Keep()
+	} else if is {
+		_, err = lasting.Restore(ctx)
+	}
+	return errors.Join(err, radio.Close())
+}
+
+func (h *Hold) tapRadio(ctx context.Context, name string) (tap devices.Tap, err error) {
+	err = h.withRadio(ctx, name, func(radio devices.Radio) error {
+		tap, err = radio.Listen(ctx)
+		return err
+	})
+	return tap, err
+}
+
+func (h *Hold) doRadio(ctx context.Context, a *action.Radio, o *rig.Observation) error {
+	change := devices.Tuning{Monitor: a.Monitor, Channel: a.Channel, MHz: a.Frequency, DBm: a.TxPower}
+	if a.State != "" {
+		change.On = new(a.State == "on")
+	}
+	o.Device, o.Summary = a.Name, cmp.Or(describeTuning(change), "radio")
+	return h.withRadio(ctx, a.Name, func(radio devices.Radio) error {
+		changes := change != devices.Tuning{}
+		if _, lasts := radio.(devices.Lasting); changes && !lasts && h.request.ByHand {
+			return fmt.Errorf("%s keeps no setting between commands; use the bench file, a radio step or rig capture --channel", a.Name)
+		}
+		state, err := radio.Tune(ctx, change)
+		if changes { // so that packets does not look back on the old channel
+			h.Cause()
+		}
+		if err == nil && a.Send != "" {
+			if err = transmit(ctx, radio, a); err == nil {
+				state, err = radio.Tune(ctx, devices.Tuning{})
+			}
+		}
+		if errors.Is(err, errors.ErrUnsupported) {
+			return fmt.Errorf("%s: %w", a.Name, err)
+		} else if err != nil {
+			return blame(ctx, rig.Prepare, fmt.Errorf("%s: %w", a.Name, err))
+		}
+		if o.Summary, o.Values = describeTuning(state), tuningValues(state); a.Send != "" {
+			o.Summary = fmt.Sprintf("sent %d; %s", max(a.Count, 1), o.Summary)
+		}
+		return nil
+	})
+}
+
+func transmit(ctx context.Context, radio devices.Radio, a *action.Radio) error {
+	frame, _ := a.Frame() // checked
+	began := time.Now()
+	for i := range max(a.Count, 1) {
+		console.Pause(ctx, time.Until(began.Add(time.Duration(i)*time.Duration(a.Interval))))
+		if err := context.Cause(ctx); err != nil {
+			return err
+		} else if err := radio.Send(ctx, frame); err != nil {
+			return fmt.Errorf("send frame %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func tuningValues(t devices.Tuning) map[string]string {
+	values := map[string]string{}
+	if t.On != nil {
+		values["state"] = onOff(*t.On)
+	}
+	if t.Monitor != nil {
+		values["monitor"] = onOff(*t.Monitor)
+	}
+	if t.Channel != nil {
+		values["channel"] = fmt.Sprint(*t.Channel)
+	}
+	if t.MHz != 0 {
+		values["frequency"] = fmt.Sprint(t.MHz)
+	}
+	if t.DBm != nil {
+		values["tx_power"] = fmt.Sprint(*t.DBm)
+	}
+	return values
+}
+
+func describeTuning(t devices.Tuning) string {
+	var parts []string
+	values := tuningValues(t)
+	for _, form := range [][2]string{{"state", "radio %s"}, {"monitor", "monitor %s"}, {"channel", "channel %s"}, {"frequency", "%s MHz"}, {"tx_power", "%s dBm"}} {
+		if value, has := values[form[0]]; has {
+			parts = append(parts, fmt.Sprintf(form[1], value))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// checkHearing refuses a never that would pass because the radio is deaf to those frames.
+func (h *Hold) checkHearing(ctx context.Context, a *action.Packets) error {
+	if !a.Never || h.controller.bench.Radios[a.On] == nil {
+		return nil
+	}
+	return h.withRadio(ctx, a.On, func(radio devices.Radio) error {
+		switch state, err := radio.Tune(ctx, devices.Tuning{}); {
+		case err != nil:
+			return blame(ctx, rig.Capture, fmt.Errorf("%s: %w", a.On, err))
+		case state.On != nil && !*state.On:
+			return rig.Faultf(rig.Capture, "%s is off, so it cannot show that no frame was sent", a.On)
+		case a.Channel != nil && state.Channel != nil && *a.Channel != *state.Channel:
+			return rig.Faultf(rig.Capture, "%s is on channel %d, so it cannot show that no frame was sent on %d", a.On, *state.Channel, *a.Channel)
+		}
+		return nil
+	})
+}
