@@ -1,0 +1,180 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"hilrig/rig"
+)
+
+// Overview lists the runs and boards of a window, and says what their failures point to.
+func (x Index) Overview(ctx context.Context, q Query) (*Overview, error) {
+	var o *Overview
+	notes, err := x.with(ctx, func(tx *sql.Tx) error {
+		r, err := load(tx, q)
+		if err != nil {
+			return err
+		}
+		o = &Overview{Runs: r.runs[r.from:], Boards: []Board{}, Notes: r.notes}
+		if o.Findings, err = r.findings(q, 0); err != nil {
+			return err
+		}
+		for _, b := range r.boards {
+			if q.Board == "" || b.name == q.Board {
+				o.Boards = append(o.Boards, r.described(b))
+			}
+		}
+		slices.SortStableFunc(o.Boards, func(a, b Board) int { return cmp.Compare(a.Name, b.Name) })
+		o.Trends, err = r.trends(q, 0)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	o.Notes = append(o.Notes, notes...)
+	return o, nil
+}
+
+// Case gives the record of one case, named as SUITE/CASE or by any part of that which only it has.
+func (x Index) Case(ctx context.Context, name string, q Query) (*Case, error) {
+	var c *Case
+	notes, err := x.with(ctx, func(tx *sql.Tx) error {
+		id, full, err := findCase(tx, name)
+		if err != nil {
+			return err
+		}
+		r, err := load(tx, q)
+		if err != nil {
+			return err
+		}
+		c = &Case{Name: full, Notes: r.notes}
+		if c.Points, err = r.points(q, id); err != nil {
+			return err
+		} else if len(c.Points) == 0 {
+			return fmt.Errorf("case %s: %w in this window", full, ErrUnknown)
+		}
+		if c.Findings, err = r.findings(q, id); err != nil {
+			return err
+		}
+		c.Trends, err = r.trends(q, id)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.Notes = append(c.Notes, notes...)
+	return c, nil
+}
+
+func findCase(tx *sql.Tx, text string) (id int, name string, err error) {
+	const most = 6
+	var ids []int
+	var names []string
+	err = each(tx, "SELECT id, name FROM cases WHERE instr(lower(name), lower(?1)) ORDER BY name != ?1, instr(name, ?2) > 0, name LIMIT ?3",
+		[]any{text, outside, most}, []any{&id, &name}, func() error {
+			if len(names) == 0 || !strings.HasSuffix(name, outside) {
+				ids, names = append(ids, id), append(names, name)
+			}
+			return nil
+		})
+	switch {
+	case err != nil:
+		return 0, "", err
+	case len(names) == 0:
+		return 0, "", fmt.Errorf("case %s: %w", text, ErrUnknown)
+	case len(names) > 1 && names[0] != text:
+		return 0, "", fmt.Errorf("case %s: %w as a whole name, and several have it in theirs, such as %s", text, ErrUnknown, strings.Join(names, ", "))
+	}
+	return ids[0], names[0], nil
+}
+
+// findings diagnoses every case and board or, given its id, one case and the sick boards that failed it.
+func (r *record) findings(q Query, only int) ([]Finding, error) {
+	all := r.verdicts()
+	for _, verdicts := range all {
+		r.dispute(verdicts)
+	}
+	findings, d := append([]Finding{}, r.sickBoards()...), diagnoser{record: r}
+	if only > 0 {
+		findings = slices.DeleteFunc(findings, func(f Finding) bool {
+			return !slices.ContainsFunc(all[only], func(v verdict) bool { return v.outcome.failed() && r.sheets[v.sheet].Target == f.Targets[0] })
+		})
+	}
+	for id, verdicts := range all {
+		if verdicts != nil && (only == 0 || id == only) {
+			for _, f := range d.diagnose(verdicts) {
+				f.caseID = id
+				findings = append(findings, f)
+			}
+		}
+	}
+	findings = slices.DeleteFunc(findings, func(f Finding) bool { return q.Board != "" && !slices.Contains(f.Targets, q.Board) })
+	describe, err := r.tx.Prepare("SELECT name, reason || iif(detail = '', '', ': ' || detail) FROM cases, problems WHERE id = case_id AND sheet = ? AND id = ?")
+	if err != nil {
+		return nil, err
+	}
+	for i := range findings {
+		if f := &findings[i]; f.last != nil {
+			if err := describe.QueryRow(f.last.id, f.caseID).Scan(&f.Case, &f.Latest); err != nil {
+				return nil, fmt.Errorf("%w: %w", errStale, err)
+			}
+			f.last, f.caseID = nil, 0
+		}
+	}
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		order := slices.Index(Causes, a.Cause) - slices.Index(Causes, b.Cause)
+		if a.Cause == Flaky {
+			order = cmp.Or(order, b.Bad-a.Bad)
+		}
+		return cmp.Or(order, b.FirstBad.Started.Compare(a.FirstBad.Started), cmp.Compare(a.Case, b.Case))
+	})
+	return findings, nil
+}
+
+// points reads one case's results in the window.
+func (r *record) points(q Query, id int) (points []Point, err error) {
+	describe, err := r.tx.Prepare(`SELECT substr(milliseconds, 4 * ?3 + 1, 4), ifnull(reason, ''), ifnull(detail, ''),
+		EXISTS (SELECT 1 FROM measurements m WHERE m.sheet = ?1 AND m.case_id = ?2)
+		FROM sheets LEFT JOIN problems ON sheet = id AND case_id = ?2 WHERE id = ?1`)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range r.recent {
+		at := s.find(id)
+		if at < 0 || q.Board != "" && s.Target != q.Board {
+			continue
+		}
+		p := Point{Run: r.ref(s), Target: s.Target, Kind: s.Kind, Status: outcome(s.outcomes[at]).status()}
+		var milliseconds []byte
+		var measured bool
+		if err := describe.QueryRow(s.id, id, at).Scan(&milliseconds, &p.Reason, &p.Detail, &measured); err != nil {
+			return nil, err
+		} else if len(milliseconds) != 4 {
+			return nil, errStale
+		}
+		if p.Seconds = float64(binary.LittleEndian.Uint32(milliseconds)) / 1000; measured {
+			err = r.measurements(s, id, func(_ string, m rig.Measurement) { p.Measurements = append(p.Measurements, m) })
+		}
+		if points = append(points, p); err != nil {
+			return nil, err
+		}
+	}
+	return points, nil
+}
+
+// find returns a case's place on the sheet, or -1.
+func (s *sheet) find(id int) int {
+	for at, other := range s.all() {
+		if other == id {
+			return at
+		} else if other > id {
+			break
+		}
+	}
+	return -1
+}
