@@ -56,6 +56,8 @@ var commands = []struct {
 		verifyCommand,
 		mergeCommand,
 		diffCommand,
+		historyCommand,
+		pruneCommand,
 		// results
 	}},
 }
