@@ -200,3 +200,21 @@ func TestProbeLayout(t *testing.T) {
 		t.Error("a short payload parsed")
 	}
 }
+
+func TestALineAfterAPromptHasItsOwnTime(t *testing.T) {
+	t.Parallel()
+	r, trace := newRecorder(t)
+	text, err := r.Text("console")
+	check(t, err)
+	for _, read := range []struct {
+		ms   int64
+		data string
+	}{{1, "slow"}, {5, " line"}, {100, "\r\n$ "}, {200, "typed\n$ "}, {203, "\x1b[2D\x1b"}, {204, "[Jlogged\n"}} {
+		_, err := text.WriteTimed(time.UnixMilli(read.ms), []byte(read.data))
+		check(t, err)
+	}
+	check(t, r.Merge(trace))
+	if diff := cmp.Diff([]string{"0.001000000", "0.200000000", "0.204000000"}, frames.Fields(t, trace, "frame.time_epoch")); diff != "" {
+		t.Error(diff)
+	}
+}

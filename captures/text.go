@@ -15,6 +15,13 @@ import (
 // MaxLine is the longest line in one record. A longer one takes several.
 const MaxLine = 4096
 
+const (
+	// promptPause is longer than the 16 ms for which a USB serial adapter may hold bytes back.
+	promptPause = 20 * time.Millisecond
+	// erase is how a shell takes its prompt away, to print a log line there.
+	erase = "\x1b[J"
+)
+
 // Text records lines, such as a console's or the rig's own events. Its first
 // error is kept, and Close returns it too.
 type Text struct {
@@ -25,7 +32,7 @@ type Text struct {
 	err           error
 	closed        bool
 	partial       []byte    // the line that has not ended yet
-	began         time.Time // when its first byte came
+	began, last   time.Time // when it began, and when its latest byte came
 	data, records []byte
 	count         int
 }
@@ -52,7 +59,8 @@ func (t *Text) Line(at time.Time, line string) error {
 }
 
 // Write records a byte stream, cut anywhere, as lines. A line has the time at
-// which its first byte was written. Empty lines are left out.
+// which its first byte was written, or the first after a pause or an erasure,
+// since a prompt comes long before the rest. Empty lines are left out.
 func (t *Text) Write(b []byte) (int, error) { return t.WriteTimed(time.Now(), b) }
 
 // WriteTimed is Write for bytes that came at an earlier time.
@@ -60,11 +68,14 @@ func (t *Text) WriteTimed(now time.Time, b []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for rest := b; len(rest) > 0; {
-		if len(t.partial) == 0 {
+		had := len(t.partial)
+		part, _, ended := bytes.Cut(rest[:min(len(rest), MaxLine-had)], []byte{'\n'})
+		t.partial, rest = append(t.partial, part...), rest[len(part):]
+		if had == 0 || now.Sub(t.last) > promptPause && len(bytes.TrimSpace(part)) > 0 ||
+			bytes.Contains(t.partial[max(0, had-len(erase)+1):], []byte(erase)) {
 			t.began = now
 		}
-		part, _, ended := bytes.Cut(rest[:min(len(rest), MaxLine-len(t.partial))], []byte{'\n'})
-		t.partial, rest = append(t.partial, part...), rest[len(part):]
+		t.last = now
 		if ended {
 			rest = rest[1:]
 		}

@@ -7,6 +7,7 @@ params:
   platform: ""          # or board, for an image that names neither
   board: ""
   nic: nic              # the board's own, as the bench file says
+  source: ""            # the board's MAC or IP address, if other members share its network
   group: 239.1.1.2
   udp_port: 5000
   to: ${group}:${udp_port}  # for IPv6, [${group}]:${udp_port}
@@ -35,9 +36,10 @@ suites:
     steps:
       - name: join
         steps:
-          - send: {line: "${raw:join}", expect: "${raw:joined}", within: "${reply_time}"}
+          - &join
+            send: {line: "${raw:join}", expect: "${raw:joined}", within: "${reply_time}"}
           - &report
-            packets: {on: "${nic}", type: report, group: "${group}", within: "${reply_time}"}
+            packets: {on: "${nic}", type: report, group: "${group}", source: "${source}", within: "${reply_time}"}
       - name: delivery
         steps:
           - &delivery
@@ -61,7 +63,10 @@ suites:
       - name: leave
         steps:
           - send: {line: "${raw:leave}", expect: "${raw:left}", within: "${reply_time}"}
-          - packets: {on: "${nic}", type: leave, group: "${group}", within: "${reply_time}"}
+          - packets: {on: "${nic}", type: leave, group: "${group}", source: "${source}", within: "${reply_time}"}
           - *query
-          - packets: {on: "${nic}", type: report, group: "${group}", never: true, within: 1s}
+          - packets: {on: "${nic}", type: report, group: "${group}", source: "${source}", never: true, within: 1s}
           - multicast: {from: "${nic}", group: "${raw:to}", never: true}
+          # A board that had hung would be just as silent.
+          - *join
+          - *delivery

@@ -36,6 +36,9 @@ type Step struct {
 	Program *Job `json:"program,omitempty"`
 
 	Board string `json:"board,omitempty"`
+	// ByItself is true if Board runs on until it reboots, as a step said that it would.
+	ByItself bool `json:"by_itself,omitempty"`
+
 	Fault *Fault `json:"fault,omitempty"`
 }
 

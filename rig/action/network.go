@@ -55,7 +55,8 @@ func (m Multicast) Check() error {
 }
 
 // Packets waits for frames on a NIC or a radio that is being captured. It sees
-// those since the last action that did something. An empty key matches any frame.
+// those since the last action that did something, apart from any that the same
+// keys have matched. An empty key matches any frame.
 type Packets struct {
 	On string `json:"on" yaml:"on" is:"device"`
 	// Way is in (the default), out or any, as this machine sees it.

@@ -125,6 +125,23 @@ func (c *Console) Poll(ctx context.Context) (Chunk, bool, error) {
 	return chunk, got, c.board.fault(ctx, rig.Console, "", err)
 }
 
+// Rejoin waits for a console that has dropped, until it is back or counts as
+// lost. It reports whether it had dropped, and may be called beside Next or Poll.
+func (c *Console) Rejoin(ctx context.Context) (dropped bool) {
+	s := c.board.stream.Load()
+	if _, links := s.Link(); links == 0 || s.Away() == nil {
+		return false
+	}
+	_ = s.Connected(ctx, 0) // its readers are told
+	return true
+}
+
+// Fence hides what the board has printed so far from every later expect.
+func (c *Console) Fence() {
+	s := c.board.stream.Load()
+	s.Restart(s.Now())
+}
+
 // Close ends the reading. A reader that is left open and unread can delay a busy console.
 func (c *Console) Close() { c.reader.Close() }
 

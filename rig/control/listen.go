@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,8 @@ type listener struct {
 	dropped time.Time     // of the last frame that was forgotten
 	ended   error         // why no more will come
 	changed chan struct{} // closed at the next change; nil while nobody waits
+	// used is the time of the last frame that each description has matched.
+	used map[string]time.Time
 }
 
 // listen keeps a tap's frames, or the reason why there is no tap, if the request asks for that.
@@ -37,7 +40,7 @@ func (h *Hold) listen(name string, tap devices.Tap, err error) (devices.Tap, err
 	if !slices.ContainsFunc(h.request.Listen, func(given string) bool { return h.Device(given) == name }) {
 		return tap, err
 	}
-	l := &listener{Tap: tap, ended: err}
+	l := &listener{Tap: tap, ended: err, used: map[string]time.Time{}}
 	if h.listeners.Store(name, l); err != nil {
 		return nil, err
 	}
@@ -72,6 +75,20 @@ func (l *listener) update(change func()) {
 		close(l.changed)
 		l.changed = nil
 	}
+}
+
+// use keeps frames from meeting one description twice, as one frame could then pass a whole loop.
+func (l *listener) use(wanted string, last time.Time) { l.update(func() { l.used[wanted] = last }) }
+
+// unused returns the time, no earlier than cause, from which frames can meet a description.
+func (l *listener) unused(wanted string, cause time.Time) time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.used, func(_ string, last time.Time) bool { return last.Before(cause) })
+	if last, found := l.used[wanted]; found {
+		return last.Add(time.Nanosecond)
+	}
+	return cause
 }
 
 // scan shows see the frames from since on, until it returns true or stop fires.

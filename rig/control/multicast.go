@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"time"
 
+	"hilrig/captures"
 	"hilrig/captures/multicast"
+	"hilrig/captures/packet"
+	"hilrig/devices"
 	"hilrig/rig"
 	"hilrig/rig/action"
 )
@@ -46,17 +50,56 @@ func (h *Hold) doMulticast(ctx context.Context, a *action.Multicast, o *rig.Obse
 	}
 	o.Summary += fmt.Sprintf(": %d of %d came back", e.Received, e.Sent)
 	if a.Never {
-		if e.Received > 0 {
-			return rig.Faultf(rig.Assertion, "%s: wanted no datagram to %s to come back; %d of %d did", a.From, a.Group, e.Received, e.Sent)
+		if back := max(e.Received, h.echoesOnWire(ctx, a.From, o.Started)); back > 0 {
+			return rig.Faultf(rig.Assertion, "%s: wanted no datagram to %s to come back; %d of %d did", a.From, a.Group, back, e.Sent)
 		}
 		return nil
 	}
 	o.Measurements = echoMeasurements(e)
-	if e.Lost > a.MaxLost {
-		return rig.Faultf(rig.Assertion, "%s: wanted at most %d of %d datagrams to %s to be lost; %d did not come back within %v",
-			a.From, a.MaxLost, e.Sent, a.Group, e.Lost, within)
+	if e.Lost <= a.MaxLost {
+		return nil
 	}
-	return nil
+	if back := h.echoesOnWire(ctx, a.From, o.Started); e.Sent-back <= a.MaxLost {
+		return rig.Faultf(rig.Prepare, "%s: the board sent %d of %d datagrams back, but this machine let only %d through; "+
+			"check its firewall and rp_filter, and that the NIC has an address in the board's subnet", a.From, back, e.Sent, e.Received)
+	}
+	return rig.Faultf(rig.Assertion, "%s: wanted at most %d of %d datagrams to %s to be lost; %d did not come back within %v",
+		a.From, a.MaxLost, e.Sent, a.Group, e.Lost, within)
+}
+
+// echoesOnWire counts the probes that came back well formed and rightly
+// addressed from since until now, whatever this machine then did with them. It
+// is 0 for a NIC that is not being captured.
+func (h *Hold) echoesOnWire(ctx context.Context, name string, since time.Time) int {
+	stored, _ := h.listeners.Load(name)
+	l, _ := stored.(*listener)
+	if l == nil || l.Tap == nil {
+		return 0
+	}
+	type end struct {
+		mac string
+		at  netip.AddrPort
+	}
+	var p packet.Packet
+	var burst uint32
+	var ours, group end
+	until, back := time.Now(), map[uint32]bool{}
+	_ = l.scan(ctx, since, time.After(frameLag), func(f devices.Frame) bool { // a part of the count is still true
+		p.Decode(l.LinkType(), f.Data)
+		probe, isProbe := captures.ParseProbe(p.Payload)
+		from := end{string(p.SourceMAC), netip.AddrPortFrom(p.Source, p.SourcePort)}
+		to := end{string(p.DestMAC), netip.AddrPortFrom(p.Dest, p.DestPort)}
+		switch {
+		case !isProbe:
+		case f.Way == devices.Outbound:
+			burst, ours, group = probe.Burst, from, to
+		case probe.Burst == burst && (to == ours || to == group) && p.Source != ours.at.Addr() &&
+			(p.Source.IsGlobalUnicast() || p.Source.IsLinkLocalUnicast()) && !p.BadChecksum() && f.Time.Before(until):
+			back[probe.Sequence] = true
+		}
+		return f.Time.After(until)
+	})
+	return len(back)
 }
 
 func echoMeasurements(e multicast.Echoes) []rig.Measurement {

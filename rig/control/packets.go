@@ -36,12 +36,13 @@ func (h *Hold) doPackets(ctx context.Context, a *action.Packets, o *rig.Observat
 	if err != nil {
 		return err
 	}
-	since, limit, enough := *h.lastCause.Load(), within(a.Within), max(a.Count, 1)
+	cause, limit, enough := *h.lastCause.Load(), within(a.Within), max(a.Count, 1)
+	since := l.unused(wanted, cause)
 	if a.Fresh {
 		since = o.Started
 	}
 	var matched, others int
-	var first time.Time
+	var first, last time.Time
 	stop := time.NewTimer(limit + frameLag)
 	defer stop.Stop()
 	if err := l.scan(ctx, since, stop.C, func(f devices.Frame) bool {
@@ -49,7 +50,7 @@ func (h *Hold) doPackets(ctx context.Context, a *action.Packets, o *rig.Observat
 			return true
 		} else if !m.matches(f) {
 			others++
-		} else if matched++; matched == 1 {
+		} else if matched, last = matched+1, f.Time; matched == 1 {
 			first = f.Time
 		}
 		return matched == enough
@@ -65,6 +66,7 @@ func (h *Hold) doPackets(ctx context.Context, a *action.Packets, o *rig.Observat
 	case matched < enough:
 		return rig.Faultf(rig.Timeout, "%s: wanted %d of the frames with %s within %v; saw %d, and %d others", a.On, enough, wanted, limit, matched, others)
 	default:
+		l.use(wanted, last)
 		o.Measurements = []rig.Measurement{{Name: "delay", Value: delay.Seconds(), Unit: "s"}}
 	}
 	return nil

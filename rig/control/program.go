@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"hilrig/devices"
 	"hilrig/devices/console"
 	"hilrig/devices/host"
@@ -75,6 +77,8 @@ func (p *Program) Set(_ context.Context, on bool) (err error) {
 	case len(p.command.Args) == 0:
 		return rig.Faultf(rig.Prepare, "%s: no step has given its command yet", p.board.Name)
 	default:
+		// A write that its last life never read could mend what the kill had lost.
+		_ = unix.IoctlSetInt(int(p.terminal.Fd()), unix.TCFLSH, unix.TCIFLUSH) // cannot fail on an open terminal
 		if p.process, err = host.Start(p.command); err != nil {
 			return blame(context.Background(), rig.Launch, err)
 		}

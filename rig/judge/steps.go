@@ -73,6 +73,7 @@ func (j *Judge) Observe(e *rig.Event) (groups map[string]string, ok bool) {
 			screen.downSince = p
 			p.suffer(cause)
 		}
+		screen.noteAnswer(e.Observation)
 	}
 	switch step.Mark {
 	case rig.Began:
@@ -193,10 +194,7 @@ func (s *script) end(p *part) {
 	if broken := p.holdToLimits(); broken != nil && !p.bad() {
 		p.reason, p.detail = broken.Reason, broken.Detail
 	}
-	// What went unheard may be the answer that was wanted, or a crash.
-	if p.gap != nil && (!p.bad() || p.reason == rig.Timeout) {
-		p.reason, p.detail = p.gap.Reason, joinLines(p.gap.Detail, p.detail)
-	}
+	p.mindGap()
 	for _, screen := range s.screens {
 		switch {
 		case screen.down == nil || screen.downSince == p:
@@ -205,6 +203,13 @@ func (s *script) end(p *part) {
 		case p.title == "":
 			p.reason, p.detail = rig.NotReached, fmt.Sprintf("%s was down from before, and this case did not restart it", screen.Board)
 		}
+	}
+}
+
+// mindGap blames the console, as what went unheard may be the answer that was wanted, or a crash.
+func (p *part) mindGap() {
+	if p.gap != nil && (!p.bad() || p.reason == rig.Timeout) {
+		p.reason, p.detail = p.gap.Reason, joinLines(p.gap.Detail, p.detail)
 	}
 }
 
@@ -257,7 +262,7 @@ func (p *part) conclude() {
 	for _, t := range p.tallies {
 		p.more().measurements = append(p.more().measurements, t.summary()...)
 	}
-	switch {
+	switch p.mindGap(); {
 	case p.reason != "" || p.name == "":
 	case !p.ended:
 		p.reason, p.detail = rig.Interrupted, "the journal stops in this case"

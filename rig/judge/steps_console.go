@@ -13,6 +13,7 @@ type screen struct {
 	// down is what stopped the board, until it is restarted, and downSince the part that this failed.
 	down      *entry
 	downSince *part
+	rebooting bool // a step has said that it will, at a time of its own
 }
 
 func newScreen(log rig.ConsoleLog, c rig.Criteria) (*screen, error) {
@@ -85,7 +86,15 @@ func (s *screen) take(step *rig.Step) (cause *entry) {
 		s.down = cause
 	}
 	if own && step.Mark == rig.Restarted {
-		*f, s.down = firmware{}, nil
+		*f, s.down, s.rebooting = firmware{}, nil, step.ByItself
 	}
 	return cause
+}
+
+// noteAnswer makes the next banner a reset once the board has answered a line,
+// for a board whose first boot came before the suite or before its console.
+func (s *screen) noteAnswer(o *rig.Observation) {
+	if f := s.judge.firmware; o != nil && o.Action == "send" && o.Device == s.Board && len(o.Values) > 0 && f.banners == nil && !s.rebooting {
+		f.progressed = true
+	}
 }

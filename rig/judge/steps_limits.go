@@ -75,8 +75,9 @@ func (p *part) measure(step *rig.Step, taken []rig.Measurement, values map[strin
 		}
 		p.tallies = count(p.tallies, place, m)
 	}
-	for _, b := range step.Limits {
-		if !slices.ContainsFunc(taken, func(m rig.Measurement) bool { return m.Name == b.Name }) {
+	for i, b := range slices.Concat(step.Limits, p.limits) {
+		due := i < len(step.Limits) || values[b.Name] != "" // a case's may be taken by another step
+		if due && !slices.ContainsFunc(taken, func(m rig.Measurement) bool { return m.Name == b.Name }) {
 			broken = cmp.Or(broken, neverTaken(b.Name, values[b.Name]))
 		}
 	}
@@ -95,7 +96,7 @@ func (p *part) holdToLimits() (broken *rig.Fault) {
 			}
 		}
 		if low > high {
-			broken = cmp.Or(broken, neverTaken(name, p.more().fields[name]))
+			broken = cmp.Or(broken, neverTaken(name, ""))
 		} else if spread.Value = high - low; isSpread {
 			broken = cmp.Or(broken, hold(&spread, b))
 			p.tallies = count(p.tallies, "", spread)

@@ -44,7 +44,9 @@ func (s *Suite) checkKeys() error {
 		return s.At.Errorf("max_log_mib and total must be positive")
 	}
 	for _, key := range s.At.Keys() {
-		if key != kinds[0] && !slices.Contains(commonKeys, key) && !slices.Contains(keysFor[kinds[0]], key) || key == "format" && s.Steps.Given() {
+		if key == "boards" && kinds[0] == "firmware" {
+			return s.At.Key(key).Errorf("several boards need steps, which say what each must do; for one board write board, platform or tags")
+		} else if key != kinds[0] && !slices.Contains(commonKeys, key) && !slices.Contains(keysFor[kinds[0]], key) || key == "format" && s.Steps.Given() {
 			return s.At.Key(key).Errorf("%s has no meaning in a suite with %s", key, kinds[0])
 		}
 	}

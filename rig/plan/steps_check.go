@@ -199,6 +199,8 @@ func (c *stepChecker) action(step *Step) error {
 	}
 	if filled.Packets != nil {
 		c.Script.Listen = addOnce(c.Script.Listen, filled.Packets.On)
+	} else if filled.Multicast != nil {
+		c.Script.Listen = addOnce(c.Script.Listen, filled.Multicast.From)
 	}
 	if filled.Measure != nil && filled.Measure.Last != 0 {
 		c.Script.Listen = addOnce(c.Script.Listen, action.Current)

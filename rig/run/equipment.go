@@ -100,8 +100,11 @@ func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Wan
 		request.Observe = func(o rig.Observation) { s.overhear(&o) }
 	}
 	r.preferCabled(&request)
+	// The merge sorts sources, but hardly within one, so each job has its own.
+	j.trace = &trace{Recorder: r.trace.Recorder}
 	hold, err := r.Control.Hold(ctx, request)
 	if err != nil {
+		j.trace.close()
 		return nil, cmp.Or(r.halted(ctx), faultOf(err, rig.NoBoard))
 	}
 	e := &equipment{Hold: hold, runner: r, job: j, recordings: map[string]*captures.Recording{}}
@@ -204,14 +207,18 @@ func (e *equipment) release() {
 	}
 	e.runner.identify(e.Boards())
 	j.fail(faultOf(e.Release(), rig.Teardown))
+	j.trace.close()
 }
 
 // observe puts what the controller did in the journal, and on the trace's clock.
 func (r *runner) observe(j *job, o rig.Observation) {
-	r.recordObserved(&rig.Event{JobID: j.ID, Observation: &o})
+	if o.Action == "flash" {
+		j.flashed.Store(o.Device, true)
+	}
+	r.recordObserved(j, &rig.Event{JobID: j.ID, Observation: &o})
 }
 
-func (r *runner) recordObserved(event *rig.Event) {
+func (r *runner) recordObserved(j *job, event *rig.Event) {
 	o := event.Observation
 	if event.Type = rig.Observed; r.secrets != nil {
 		if o.Summary = r.secrets.Replace(o.Summary); o.Fault != nil {
@@ -223,7 +230,11 @@ func (r *runner) recordObserved(event *rig.Event) {
 	if o.Fault != nil {
 		line += ": " + string(o.Fault.Reason)
 	}
-	r.trace.event(o.Started, line)
+	at := o.Started
+	if slices.Contains([]string{"expect", "packets", "run", "inject"}, o.Action) {
+		at = at.Add(time.Duration(o.Seconds * float64(time.Second))) // its news is how it ended
+	}
+	cmp.Or(j.trace, &r.trace).event(at, line)
 }
 
 // trace is the run's recorder, with the source that holds its events.
@@ -241,5 +252,11 @@ func (t *trace) event(at time.Time, line string) {
 	t.once.Do(func() { t.events, _ = t.Text(eventSource) })
 	if t.events != nil {
 		_ = t.events.Line(at, line)
+	}
+}
+
+func (t *trace) close() {
+	if t.once.Do(func() {}); t.events != nil {
+		_ = t.events.Close() // as in event
 	}
 }

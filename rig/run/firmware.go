@@ -12,6 +12,7 @@ import (
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
 	"hilrig/rig/control"
+	"hilrig/rig/judge"
 	"hilrig/rig/plan"
 )
 
@@ -46,7 +47,7 @@ func (r *runner) runFirmware(ctx context.Context, j *job) *rig.Fault {
 	wants := Wants(s.Suite)
 	for role, want := range wants {
 		if want.Platform = cmp.Or(want.Platform, f.Platform); want.Platform == "" && want.Name == "" {
-			return rig.Faultf(rig.Prepare, "%s does not say which board it is for; add platform or board", path)
+			return rig.Faultf(rig.Prepare, "%s does not say which board it is for; add platform or board, to the suite or to each role", path)
 		}
 		wants[role] = want
 	}
@@ -122,8 +123,14 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 	// away then from firmware that hangs.
 	reading, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	ended := make(chan *rig.Fault, 1)
+	// A board that crashes after its final line may take its USB console with it.
+	watching := func() bool { return *j.suite.Watch > 0 && !j.Criteria.ExpectReset && j.judge.State() == judge.Finished }
+	var late *rig.Fault
 	go func() {
 		fault := copyConsole(reading, console, func(chunk control.Chunk) {
+			if gap := chunk.Gap; gap != nil && !gap.Expected && watching() {
+				late = rig.Faultf(rig.Console, "%s: after the final line %v, which may hide a crash", j.Target, gap)
+			}
 			// Each of these keeps its error for when it is closed.
 			_, _ = out.Write(chunk.Data)
 			_, _ = lines.WriteTimed(chunk.Time, chunk.Data)
@@ -132,7 +139,9 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 		ended <- fault
 	}()
 	r.Progress.Stage(j.ID, "running")
-	j.Ending = w.await(ctx, nil, j.suite.Watch)
+	if j.Ending = w.await(ctx, nil, j.suite.Watch); j.Ending.How == rig.Stopped && watching() && console.Rejoin(ctx) {
+		j.Ending = w.await(ctx, nil, j.suite.Watch)
+	}
 	j.Seconds = time.Since(began).Seconds()
 	j.coverage.await(ctx, w)
 	if j.Ending.How == rig.TimedOut {
@@ -143,7 +152,9 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 		j.Ending = rig.Ending{How: rig.Cut}
 		j.fail(fault)
 	}
-	if missed := console.Missed(); missed != nil && j.Ending.How != rig.Cut {
+	if late != nil && watching() {
+		j.fail(late)
+	} else if missed := console.Missed(); missed != nil && j.Ending.How != rig.Cut {
 		j.Notes = append(j.Notes, missed.Detail)
 	}
 	j.Stdout = out.close()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sync"
 
 	"hilrig/devices"
 	"hilrig/rig"
@@ -30,6 +31,8 @@ type job struct {
 	ticket  string // set once it has been handed to a lab
 
 	scenario *scenario // that it is, or that runs it as a step
+	trace    *trace    // of its own events, once it has equipment
+	flashed  sync.Map  // has the names of the boards that it has flashed
 	coverage *coverage
 	control  func() string // runs the suite's control, if it has one
 	judge    *judge.Judge  // set once it has output to judge

@@ -68,6 +68,8 @@ func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants ma
 		}
 		defer done()
 		args = append(args, more...)
+	} else if e != nil {
+		defer e.lookOn(ctx)()
 	}
 	if fault := cmp.Or(p.resolve(args), j.startJudge()); fault != nil {
 		return fault

@@ -98,13 +98,9 @@ func (s *scenario) open(ctx context.Context, f *firmware.Firmware) *rig.Fault {
 		w.log = s.r.folder.Log(j.file(name), j.logLimit())
 		j.Consoles = append(j.Consoles, rig.ConsoleLog{Board: w.name, File: j.file(name), Flashed: !slices.Contains(j.suite.Script.Programs, w.role)})
 	}
-	env, err := s.Serve()
-	if j.env = append(j.env, env...); err != nil {
-		return faultOf(err, rig.Prepare)
-	}
 	s.mu.Lock()
 	s.values = maps.Clone(j.vars)
-	err = j.judge.Follow(&j.Job, os.DirFS(s.r.folder.Dir))
+	err := j.judge.Follow(&j.Job, os.DirFS(s.r.folder.Dir))
 	s.following = err == nil && s.r.record(&rig.Event{Type: rig.StepsBegan, JobID: j.ID, Job: &j.Job})
 	s.mu.Unlock()
 	for i, w := range s.witnesses {
@@ -184,7 +180,7 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 		return true
 	}
 	s.r.Progress.Stage(s.j.ID, cmp.Or(title, step.Name))
-	ctx, callOff := context.WithCancelCause(ctx)
+	working, callOff := context.WithCancelCause(ctx)
 	defer callOff(nil)
 	var limits []rig.Bound
 	var err error = step.Fault
@@ -192,14 +188,15 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 		limits, err = s.bounds(step)
 	}
 	defer s.lend(&s.callOff, callOff)()
+	s.j.trace.event(time.Now(), s.j.ID+": "+cmp.Or(title, "case "+step.Name)+" begins")
 	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Limits: limits})
 	if inner := *step; err != nil {
 		s.tell(&turn{Step: step}, &rig.Observation{Action: "step", Summary: "not begun", Started: time.Now(), Fault: faultOf(err, rig.Prepare)})
 	} else {
 		inner.Limits = nil // they are the case's
-		s.step(ctx, &inner, place{})
+		s.step(working, &inner, place{})
 	}
-	s.settle()
+	s.settle(ctx)
 	return s.mark(&rig.Step{Mark: rig.Ended})
 }
 
@@ -220,7 +217,7 @@ func (s *scenario) linger(ctx context.Context) {
 		if s.mark(&rig.Step{Mark: rig.Quiet}) {
 			pause(ctx, time.Duration(*watch))
 		}
-		s.settle()
+		s.settle(ctx)
 	}
 }
 
@@ -249,7 +246,7 @@ func (s *scenario) journal(step *rig.Step, o *rig.Observation) bool {
 		}
 	}
 	if o != nil {
-		s.r.recordObserved(event)
+		s.r.recordObserved(s.j, event)
 	} else {
 		s.r.record(event)
 	}

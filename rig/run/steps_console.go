@@ -29,7 +29,7 @@ type witness struct {
 	stop    func()
 	revived chan struct{}
 	ended   bool      // no output will come until a restart
-	heard   bool      // since the last restart
+	heard   bool      // since the last restart, or it was running before the suite
 	mayDrop bool      // a step has announced a reboot
 	last    time.Time // when it last printed
 }
@@ -37,7 +37,7 @@ type witness struct {
 func (s *scenario) witness(role, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.witnesses = append(s.witnesses, &witness{index: len(s.witnesses), role: role, name: name, revived: make(chan struct{}, 1)})
+	s.witnesses = append(s.witnesses, &witness{index: len(s.witnesses), role: role, name: name, heard: true, revived: make(chan struct{}, 1)})
 }
 
 // find returns the witness of a role or a name, as the controller would. The plan has made sure that there is one.
@@ -173,8 +173,17 @@ func (s *scenario) locate(w *witness) {
 	}
 }
 
-// settle waits for any fatal-error dump to end, so that the running case gets it.
-func (s *scenario) settle() {
+// settle waits for a console that has dropped to come back, and for any
+// fatal-error dump to end, so that the running case gets what went wrong.
+func (s *scenario) settle(ctx context.Context) {
+	for _, w := range s.witnesses {
+		s.mu.Lock()
+		due := w.console != nil && w.heard && !w.mayDrop && !w.ended
+		s.mu.Unlock()
+		if due && w.console.Rejoin(ctx) {
+			pause(ctx, time.Duration(*s.j.suite.Watch)) // for the banner of a new boot
+		}
+	}
 	for limit := time.Now().Add(10 * suspectFor); time.Now().Before(limit); pause(context.Background(), suspectFor/30) {
 		s.mu.Lock()
 		suspect := s.drain()
@@ -200,7 +209,7 @@ func (s *scenario) expectBoot(name string, byItself bool) {
 			continue
 		}
 		s.drain()
-		s.journal(&rig.Step{Mark: rig.Restarted, Board: name}, nil)
+		s.journal(&rig.Step{Mark: rig.Restarted, Board: name, ByItself: byItself}, nil)
 		if w.heard, w.mayDrop = false, byItself; !byItself && w.lines != nil {
 			s.trace(w, time.Now(), []byte("\n"))
 		}

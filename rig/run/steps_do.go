@@ -20,6 +20,7 @@ import (
 // place is where in its loops a step runs.
 type place struct {
 	iteration int
+	counter   string // the name of iteration
 	// struck, among the steps that an inject repeats, turns true when its fault comes.
 	struck *atomic.Bool
 }
@@ -38,7 +39,7 @@ type turn struct {
 // steps runs steps in order, and reports whether all ran and the case can still pass.
 func (s *scenario) steps(ctx context.Context, steps []plan.Step, at place) bool {
 	for i := range steps {
-		if at.isStruck() || !s.step(ctx, &steps[i], at) {
+		if at.isStruck() && ctx.Err() != nil || !s.step(ctx, &steps[i], at) {
 			return false
 		}
 	}
@@ -49,7 +50,9 @@ func (s *scenario) step(ctx context.Context, step *plan.Step, at place) bool {
 	if step.Reboots {
 		for _, w := range s.witnesses {
 			if roles := step.Texts(action.Board); len(roles) == 0 || w == s.find(s.j.vars.Fill(roles[0])) {
-				s.expectBoot(w.name, true)
+				if s.expectBoot(w.name, true); w.console != nil && step.Expect == nil {
+					w.console.Fence()
+				}
 			}
 		}
 	}
@@ -169,7 +172,11 @@ func (s *scenario) count(name string, next func(last int) int) {
 }
 
 func (s *scenario) repeat(ctx context.Context, r *plan.Repeat, at place) bool {
+	if outer := at.iteration; at.counter == r.As {
+		defer s.count(r.As, func(int) int { return outer })
+	}
 	began := time.Now()
+	at.counter = r.As
 	for at.iteration = 1; r.Count == nil || at.iteration <= *r.Count; at.iteration++ {
 		if s.count(r.As, func(int) int { return at.iteration }); !s.steps(ctx, r.Steps, at) {
 			return false
@@ -180,8 +187,8 @@ func (s *scenario) repeat(ctx context.Context, r *plan.Repeat, at place) bool {
 	return true
 }
 
-// inject lets the fault overtake the step that is under way. That step may still
-// finish, as an answer that came before the fault counts.
+// inject keeps the work going until the fault has taken hold, or a slow switch
+// would always find the board idle. An answer that comes meanwhile counts.
 func (s *scenario) inject(ctx context.Context, step *plan.Step, at place) bool {
 	in := step.Inject
 	delay := time.Duration(in.Earliest) + time.Duration(s.random.Int64N(int64(in.Latest-in.Earliest)+1)).Truncate(time.Microsecond)
@@ -190,12 +197,12 @@ func (s *scenario) inject(ctx context.Context, step *plan.Step, at place) bool {
 	}
 	o := rig.Observation{Action: "inject", Started: time.Now(), Summary: fmt.Sprint("inject a fault after ", delay), Values: map[string]string{"after": delay.String()}}
 	working, stop := context.WithCancelCause(ctx)
-	during := place{at.iteration, &atomic.Bool{}}
+	during := place{at.iteration, at.counter, &atomic.Bool{}}
 	var work sync.WaitGroup
 	defer work.Wait()
 	defer stop(errCalledOff)
 	work.Go(func() {
-		for more := len(in.During) > 0; more && !during.isStruck(); more = s.steps(working, in.During, during) {
+		for more := len(in.During) > 0; more && working.Err() == nil; more = s.steps(working, in.During, during) {
 			s.count(in.As, func(last int) int { return last + 1 })
 		}
 	})

@@ -19,7 +19,8 @@ import (
 	"hilrig/rig/plan"
 )
 
-// adoptPrograms makes boards of native firmware, and of the programs that steps leave running.
+// adoptPrograms makes boards of native firmware, and of the programs that steps
+// leave running, and offers the hold to programs.
 func (s *scenario) adoptPrograms(ctx context.Context, f *firmware.Firmware) (err error) {
 	adopt := func(role, name string, options console.Options) {
 		if err == nil {
@@ -31,6 +32,11 @@ func (s *scenario) adoptPrograms(ctx context.Context, f *firmware.Firmware) (err
 		for _, role := range s.j.suite.Roles() {
 			adopt(role, strings.TrimSuffix(f.Platform+"-"+role, "-"), console.Options{})
 		}
+	}
+	if err == nil { // here, so that RIG_BOARDS lists no background program
+		var env []string
+		env, err = s.Serve()
+		s.j.env = append(s.j.env, env...)
 	}
 	for _, name := range s.j.suite.Script.Programs {
 		adopt(name, name, console.Options{Newline: "lf", Echo: new(false)})
