@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"hilrig/rig"
 )
 
 // Text says what a string of an action is. It is the field's `is` tag.
@@ -64,6 +66,19 @@ func (a Action) Checks() bool {
 	_, keys, _ := a.Chosen()
 	checker, can := keys.(interface{ Checks() bool })
 	return can && checker.Checks()
+}
+
+// Lasts is the time that the action was given, if it must wait all of it to pass.
+func (a Action) Lasts() rig.Duration {
+	switch {
+	case a.Expect != nil && a.Expect.Output == "":
+		return a.Expect.Within
+	case a.Send != nil && a.Send.Expect == "":
+		return a.Send.Within
+	case a.Packets != nil && a.Packets.Never:
+		return a.Packets.Within
+	}
+	return 0
 }
 
 // open reports whether a text has a ${name} that is yet to be filled in.

@@ -182,7 +182,7 @@ func (b *board) expect(ctx context.Context, q console.Query, timing string, o *r
 	case isUnmet && unmet.Forbidden:
 		return rig.Faultf(rig.Assertion, "%s: %v", b.Name, err)
 	case isUnmet:
-		return b.silent(ctx, err)
+		return cmp.Or[error](b.unpowered(ctx, err.Error()), rig.Faultf(rig.Timeout, "%s: %v", b.Name, err))
 	case errors.Is(err, console.ErrPattern):
 		return err
 	case ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
@@ -191,7 +191,7 @@ func (b *board) expect(ctx context.Context, q console.Query, timing string, o *r
 		return b.fault(ctx, rig.Console, "", err)
 	case q.Want == "":
 		o.Summary += fmt.Sprintf(": no `%s` for %v", q.Never, q.Within)
-		return nil
+		return b.unpowered(ctx, "its silence proves nothing")
 	}
 	o.Summary += fmt.Sprintf(": saw %q", match.Line)
 	if o.Values = match.Groups; o.Values == nil {
@@ -208,17 +208,16 @@ func (b *board) expect(ctx context.Context, q console.Query, timing string, o *r
 	return nil
 }
 
-// silent gives the side of a wait that ran out. A board without power cannot be blamed.
-func (b *board) silent(ctx context.Context, unmet error) error {
-	if b.Power != nil && b.turn.TryLock() {
-		defer b.turn.Unlock()
-		state, err := b.powerState(ctx)
-		if err != nil {
-			return err
-		}
-		if state == "off" || b.off != nil {
-			return rig.Faultf(rig.Power, "%s: its power is off: %v", b.Name, unmet)
-		}
+// unpowered is the fault of a wait that ran its time on a board without power,
+// which earns neither blame nor credit. It is nil if the board may have power.
+func (b *board) unpowered(ctx context.Context, outcome string) error {
+	if b.Power == nil || !b.turn.TryLock() {
+		return nil
 	}
-	return rig.Faultf(rig.Timeout, "%s: %v", b.Name, unmet)
+	defer b.turn.Unlock()
+	state, err := b.powerState(ctx)
+	if err == nil && (state == "off" || b.off != nil) {
+		return rig.Faultf(rig.Power, "%s: its power is off: %s", b.Name, outcome)
+	}
+	return err
 }

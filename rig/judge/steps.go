@@ -13,6 +13,7 @@ import (
 // case, and nothing for each step.
 type script struct {
 	files   fs.FS
+	kind    rig.Kind
 	screens []*screen
 	parts   []*part // in the order in which they began
 	running *part   // never nil: between parts it is one with no name
@@ -26,6 +27,7 @@ type part struct {
 	title   string // setup or finally
 	ended   bool
 	checked bool
+	located bool       // its detail names a step
 	frames  bool       // a step relied on a capture
 	blind   bool       // and that step is the one that failed
 	gap     *rig.Fault // in a console
@@ -43,7 +45,7 @@ type part struct {
 func (j *Judge) Follow(job *rig.Job, files fs.FS) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.script = &script{files: files}
+	j.script = &script{files: files, kind: job.Kind}
 	j.script.begin(&part{})
 	for _, log := range job.Consoles {
 		s, err := newScreen(log, j.criteria)
@@ -74,6 +76,7 @@ func (j *Judge) Observe(e *rig.Event) (groups map[string]string, ok bool) {
 			p.suffer(cause)
 		}
 		screen.noteAnswer(e.Observation)
+		screen.moveSkips(p)
 	}
 	switch step.Mark {
 	case rig.Began:
@@ -133,6 +136,7 @@ func (s *script) perform(p *part, step *rig.Step, o *rig.Observation) map[string
 	if step.Struck && fault != nil {
 		return nil
 	}
+	fault = cmp.Or(s.mute(o), fault)
 	p.seconds += o.Seconds
 	p.checked, p.frames = p.checked || step.Checks, p.frames || step.Frames
 	var groups map[string]string
@@ -148,9 +152,11 @@ func (s *script) perform(p *part, step *rig.Step, o *rig.Observation) map[string
 	if broken := p.measure(step, taken, values); fault == nil {
 		fault = broken
 	}
-	switch {
-	case fault == nil:
-	case p.bad() && (p.reason == rig.Crash || p.reason == rig.Reset) && p.title != "finally":
+	if fault == nil || p.located {
+		return groups
+	}
+	switch p.located = true; {
+	case p.bad() && step.At != "":
 		p.detail = joinLines(p.detail, "during "+step.At)
 	case p.bad():
 	case step.Proof && fault.Reason == rig.Timeout && p.gap == nil:
@@ -164,6 +170,15 @@ func (s *script) perform(p *part, step *rig.Step, o *rig.Observation) map[string
 	return groups
 }
 
+// mute blames the console for a wait that ran out on a physical board which has yet to print a byte.
+func (s *script) mute(o *rig.Observation) *rig.Fault {
+	if s.kind != rig.Hardware || o.Fault == nil || o.Fault.Reason != rig.Timeout || o.Action != "expect" && o.Action != "send" ||
+		!slices.ContainsFunc(s.screens, func(c *screen) bool { return c.Board == o.Device && c.Flashed && !c.judge.stdout.written }) {
+		return nil
+	}
+	return rig.Faultf(rig.Console, "%s\nthe console has been silent all along; check its port, its baud rate and the board's power", o.Fault.Detail)
+}
+
 // program judges what a step ran. fault, if not nil, is why the rig ended it.
 func (s *script) program(p *part, job *rig.Job, fault *rig.Fault) (values map[string]string, _ *rig.Fault) {
 	rows, err := Replay(job, s.files)
@@ -172,9 +187,7 @@ func (s *script) program(p *part, job *rig.Job, fault *rig.Fault) (values map[st
 		return nil, rig.Faultf(rig.Capture, "%v", err)
 	}
 	worst := slices.MaxFunc(rows, func(a, b rig.Result) int { return a.Status.Rank() - b.Status.Rank() })
-	for _, skip := range worst.Skips {
-		p.more().skips = addSkip(p.more().skips, []byte(skip))
-	}
+	p.addSkips(worst.Skips)
 	switch {
 	case fault != nil:
 	case worst.Status == rig.Skip:
@@ -186,6 +199,12 @@ func (s *script) program(p *part, job *rig.Job, fault *rig.Fault) (values map[st
 		p.more().files = worst.Evidence
 	}
 	return worst.Fields, fault
+}
+
+func (e *entry) addSkips(skips []string) {
+	for _, skip := range skips {
+		e.more().skips = addSkip(e.more().skips, []byte(skip))
+	}
 }
 
 func (s *script) end(p *part) {
@@ -200,8 +219,8 @@ func (s *script) end(p *part) {
 		case screen.down == nil || screen.downSince == p:
 		case p.title == "finally" && p.reason.Status() == rig.Fail:
 			p.reason, p.detail = "", "" // a board that is down cannot answer
-		case p.title == "":
-			p.reason, p.detail = rig.NotReached, fmt.Sprintf("%s was down from before, and this case did not restart it", screen.Board)
+		case p.title == "" && p.reason != rig.Declared:
+			p.reason, p.detail = rig.NotReached, fmt.Sprintf("%s was down from before, and this case did not restart it; %s", screen.Board, describe(screen.down))
 		}
 	}
 }
@@ -218,6 +237,7 @@ func (s *script) decide(j *Judge, job *rig.Job) verdict {
 	v := verdict{faults: job.Faults}
 	for _, screen := range s.screens {
 		s.running.suffer(screen.take(&rig.Step{Mark: rig.Quiet, Board: screen.Board}))
+		screen.moveSkips(s.running)
 	}
 	if v.void = cmp.Or(s.void, s.unproved()); v.void != nil {
 		return v
@@ -249,6 +269,7 @@ func (s *script) decide(j *Judge, job *rig.Job) verdict {
 			v.problems = append(v.problems, &p.entry)
 		} else if p.extras != nil {
 			j.book.loose.absorb(p.fields, p.measurements)
+			j.book.loose.addSkips(p.skips)
 		}
 	}
 	for _, e := range j.spread(job, unreached, job.Suite) {

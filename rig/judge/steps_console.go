@@ -91,6 +91,14 @@ func (s *screen) take(step *rig.Step) (cause *entry) {
 	return cause
 }
 
+// moveSkips gives a part the skip markers that the console has printed since the last event.
+func (s *screen) moveSkips(p *part) {
+	loose := s.judge.book.loose.more()
+	p.addSkips(loose.skips)
+	p.addSkips(s.judge.stdout.skips)
+	loose.skips, s.judge.stdout.skips = nil, nil
+}
+
 // noteAnswer makes the next banner a reset once the board has answered a line,
 // for a board whose first boot came before the suite or before its console.
 func (s *screen) noteAnswer(o *rig.Observation) {

@@ -131,7 +131,8 @@ func hold(m *rig.Measurement, b rig.Bound) *rig.Fault {
 		if fromBase != toBase {
 			return rig.Faultf(rig.Prepare, "%s is measured in %s, but its limits are in %s", m.Name, m.Unit, b.Unit)
 		}
-		m.Value *= from / to
+		// Rounded, or a reading that is right on a limit could miss it.
+		m.Value, _ = strconv.ParseFloat(strconv.FormatFloat(m.Value*from/to, 'g', 14, 64), 64)
 	}
 	m.Unit, m.Min, m.Max = cmp.Or(b.Unit, m.Unit), cmp.Or(b.Min, m.Min), cmp.Or(b.Max, m.Max)
 	amount := func(n float64) string { return strings.TrimSpace(strconv.FormatFloat(n, 'g', 10, 64) + " " + m.Unit) }

@@ -187,6 +187,9 @@ func (c *stepChecker) action(step *Step) error {
 	if err := filled.Check(); err != nil {
 		return step.At.Errorf("%v", err)
 	}
+	if err := c.fits(step, filled.Lasts()); err != nil {
+		return err
+	}
 	for _, role := range filled.Texts(action.Board) {
 		if err := c.board(step, role); err != nil {
 			return err
@@ -244,11 +247,22 @@ func (c *stepChecker) program(step *Step, p *Program) error {
 	return cmp.Or(oneOf(step.At, "format", &p.Format, rig.Formats...), c.names(step, texts...), c.patterns(step, patternsOf(p.Expect)))
 }
 
+// fits refuses a step that can only end as the suite's timeout, for which the firmware would be blamed.
+func (c *stepChecker) fits(step *Step, lasts rig.Duration) error {
+	if limit := cmp.Or(c.Timeout, SuiteTimeout); lasts >= limit {
+		return step.At.Errorf("this step lasts %v, and the whole suite has %v; give the suite a longer timeout", lasts, limit)
+	}
+	return nil
+}
+
 func (c *stepChecker) repeat(step *Step, r *Repeat) (err error) {
 	if r.As = cmp.Or(r.As, IterationVar); r.Count == nil && r.For == 0 || r.Count != nil && *r.Count < 0 || len(r.Steps) == 0 {
 		return step.At.Errorf("repeat needs steps, and a count, or a time in for")
 	}
-	if err = c.define(step, r.As); err == nil {
+	if r.Count == nil {
+		err = c.fits(step, r.For)
+	}
+	if err = cmp.Or(err, c.define(step, r.As)); err == nil {
 		step.Checks, err = c.steps(r.Steps)
 	}
 	step.Checks = step.Checks && (r.Count == nil || *r.Count > 0)

@@ -137,13 +137,24 @@ func (s *scenario) flash(ctx context.Context, w *witness, f *firmware.Firmware) 
 	}
 	boot, fault := s.boot(ctx, w.role, f, name)
 	if fault != nil {
-		s.mark(&rig.Step{Mark: rig.Broke, Board: w.name, Fault: fault})
-		return fault
+		return s.unflashed(w, fault)
 	}
 	w.elf, s.verified = f.ELF, string(boot.Verified)
+	s.mu.Lock()
+	w.stale = false
+	s.mu.Unlock()
 	s.restarting(w.name)
 	s.attach(w, boot.Console)
 	return nil
+}
+
+// unflashed takes a board out of the suite until a flash succeeds, as it may still run its old image.
+func (s *scenario) unflashed(w *witness, fault *rig.Fault) error {
+	s.mu.Lock()
+	w.stale = true
+	s.mu.Unlock()
+	s.mark(&rig.Step{Mark: rig.Broke, Board: w.name, Fault: fault})
+	return fault
 }
 
 // perform runs setup, the cases and finally.

@@ -31,6 +31,7 @@ type witness struct {
 	ended   bool      // no output will come until a restart
 	heard   bool      // since the last restart, or it was running before the suite
 	mayDrop bool      // a step has announced a reboot
+	stale   bool      // its latest flash failed
 	last    time.Time // when it last printed
 }
 
@@ -205,7 +206,7 @@ func (s *scenario) expectBoot(name string, byItself bool) {
 		s.overtake(errCalledOff) // or it could use up the new boot's output
 	}
 	for _, w := range s.witnesses {
-		if w.name != name || !s.following {
+		if w.name != name || w.stale || !s.following {
 			continue
 		}
 		s.drain()

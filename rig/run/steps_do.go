@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"strconv"
 	"sync"
@@ -152,7 +153,11 @@ func (s *scenario) flashStep(ctx context.Context, a *action.Flash) (rig.Observat
 	w := s.find(a.Board)
 	o := rig.Observation{Action: "step", Device: w.name, Started: time.Now(), Summary: "run " + a.Firmware}
 	f, err := zephyr.Load(a.Firmware, zephyr.Options{Address: a.Address})
-	if err == nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		err = s.unflashed(w, rig.Faultf(rig.MissingPrerequisite, "there is no firmware %s; build it first", a.Firmware))
+	} else if err != nil {
+		err = s.unflashed(w, faultOf(err, rig.Prepare))
+	} else {
 		if s.j.Hashes == nil {
 			s.j.Hashes = map[string]string{}
 		}
@@ -201,15 +206,20 @@ func (s *scenario) inject(ctx context.Context, step *plan.Step, at place) bool {
 	var work sync.WaitGroup
 	defer work.Wait()
 	defer stop(errCalledOff)
+	var rounds atomic.Int64
 	work.Go(func() {
-		for more := len(in.During) > 0; more && working.Err() == nil; more = s.steps(working, in.During, during) {
-			s.count(in.As, func(last int) int { return last + 1 })
+		for ; len(in.During) > 0 && working.Err() == nil; rounds.Add(1) {
+			if s.count(in.As, func(last int) int { return last + 1 }); !s.steps(working, in.During, during) {
+				return
+			}
 		}
 	})
 	if pause(ctx, delay); ctx.Err() != nil {
 		o.Fault = cutOff(ctx, "the wait for the fault")
 	}
-	during.struck.Store(true)
+	if during.struck.Store(true); len(in.During) > 0 {
+		o.Measurements = []rig.Measurement{{Name: "rounds", Value: float64(rounds.Load())}}
+	}
 	defer s.lend(&s.overtake, stop)()
 	o.Seconds = time.Since(o.Started).Seconds()
 	return s.tell(&turn{Step: &plan.Step{Where: step.Where}, place: at}, &o) && s.steps(ctx, in.Fault, at)

@@ -1,0 +1,45 @@
+package judge
+
+import (
+	"math"
+	"strconv"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"hilrig/rig"
+)
+
+func TestAReadingOnItsLimitPassesInAnyUnit(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		milli := rapid.IntRange(1, 1_000_000).Draw(t, "mA")
+		amperes, _ := strconv.ParseFloat(strconv.Itoa(milli)+"e-3", 64)
+		for _, off := range []float64{-1, 0, 1} {
+			limit := float64(milli) + off
+			broken := hold(&rig.Measurement{Name: "i", Value: amperes, Unit: "A"}, rig.Bound{Name: "i", Unit: "mA", Min: &limit, Max: &limit})
+			if (broken == nil) != (off == 0) {
+				t.Fatalf("%v A against %v mA gave %v", amperes, limit, broken)
+			}
+		}
+	})
+}
+
+func TestLimitsInAnotherQuantityAreNotTheFirmwaresFault(t *testing.T) {
+	broken := hold(&rig.Measurement{Name: "i", Value: 1, Unit: "A"}, rig.Bound{Name: "i", Unit: "mV", Max: new(math.MaxFloat64)})
+	if broken == nil || broken.Reason != rig.Prepare {
+		t.Fatalf("got %v", broken)
+	}
+}
+
+func TestWhatCountsAsANumber(t *testing.T) {
+	for text, want := range map[string]float64{"12": 12, " -1.5e3 ": -1500, "0xFF": 255, "010": 10} {
+		if n, ok := numeric(text); !ok || n != want {
+			t.Errorf("%q gave %v, %v", text, n, ok)
+		}
+	}
+	for _, text := range []string{"", "nan", "-inf", "1e999", "3mA", "0x"} {
+		if n, ok := numeric(text); ok {
+			t.Errorf("%q gave %v", text, n)
+		}
+	}
+}
