@@ -75,7 +75,9 @@ func (j *Judge) Observe(e *rig.Event) (groups map[string]string, ok bool) {
 			screen.downSince = p
 			p.suffer(cause)
 		}
-		screen.noteAnswer(e.Observation)
+		if !step.Struck { // or its answer may be from before a restart that the journal has first
+			screen.noteAnswer(e.Observation)
+		}
 		screen.moveSkips(p)
 	}
 	switch step.Mark {

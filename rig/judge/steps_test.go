@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"testing"
@@ -28,6 +29,22 @@ func TestLimitsInAnotherQuantityAreNotTheFirmwaresFault(t *testing.T) {
 	broken := hold(&rig.Measurement{Name: "i", Value: 1, Unit: "A"}, rig.Bound{Name: "i", Unit: "mV", Max: new(math.MaxFloat64)})
 	if broken == nil || broken.Reason != rig.Prepare {
 		t.Fatalf("got %v", broken)
+	}
+}
+
+func TestABannerAfterAnAnswerIsAResetUnlessAFaultOvertookIt(t *testing.T) {
+	for _, struck := range []bool{false, true} {
+		j := fed(t, rig.Criteria{Format: rig.FormatSteps}, "")
+		if err := j.Follow(&rig.Job{Consoles: []rig.ConsoleLog{{Board: "b"}}}, nil); err != nil {
+			t.Fatal(err)
+		}
+		answer := &rig.Observation{Action: "send", Device: "b", Values: map[string]string{"n": "1"}}
+		j.Observe(&rig.Event{Step: &rig.Step{Mark: rig.Restarted, Board: "b"}})
+		j.Observe(&rig.Event{Step: &rig.Step{Mark: rig.Performed, Struck: struck}, Observation: answer})
+		fmt.Fprintln(j.Console(0), "*** Booting Zephyr OS ***")
+		if _, ok := j.Observe(&rig.Event{Step: &rig.Step{Mark: rig.Quiet}}); ok != struck {
+			t.Errorf("with struck %v, the case can pass: %v", struck, ok)
+		}
 	}
 }
 
