@@ -17,9 +17,9 @@ import (
 // holds either, at any depth, is never pruned.
 const CertificatePage = "certificate.html"
 
-// Find lists the run folders and merged folders under root, by their paths
-// from it. It follows no link, and does not look inside a run or a hidden folder.
-func Find(root string) (names []string, err error) {
+// Find lists the folders under root that hold one of the given files, by their
+// paths from it. It follows no link, and does not look inside those or a hidden folder.
+func Find(root string, files ...string) (names []string, err error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a folder; name the folder that holds the run folders", root)
 	}
@@ -32,7 +32,11 @@ func Find(root string) (names []string, err error) {
 		case name != "." && strings.HasPrefix(entry.Name(), "."):
 			return fs.SkipDir
 		}
-		if info, err := os.Lstat(filepath.Join(root, name, JournalFile)); err != nil || !info.Mode().IsRegular() {
+		holds := func(file string) bool {
+			info, err := os.Lstat(filepath.Join(root, name, file))
+			return err == nil && info.Mode().IsRegular()
+		}
+		if !slices.ContainsFunc(files, holds) {
 			return nil
 		} else if name == "." {
 			return fmt.Errorf("%s is itself a run folder; name the folder that holds it", root)
@@ -104,7 +108,7 @@ func (r Retention) apply(root string, now time.Time, remove bool) (*Pruning, err
 	if r.MaxAge < 0 || r.Newest < 0 {
 		return nil, errors.New("a limit of retention cannot be negative")
 	}
-	names, err := Find(root)
+	names, err := Find(root, JournalFile)
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func put(t *testing.T, name, text string) {
 
 func left(t *testing.T, root string) string {
 	t.Helper()
-	names, err := Find(root)
+	names, err := Find(root, JournalFile)
 	must(t, err)
 	return strings.Join(names, " ")
 }

@@ -60,7 +60,7 @@ type Index struct {
 // with runs a query on an index that is up to date, and returns notes for the
 // user. An index that turns out to be damaged is built again.
 func (x Index) with(ctx context.Context, query func(*sql.Tx) error) (notes []string, err error) {
-	folders, err := evidence.Find(x.Root)
+	folders, err := evidence.Find(x.Root, evidence.ResultsFile, evidence.JournalFile)
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,12 @@ func (b *book) named(name []byte) *entry {
 
 func (b *book) start(e *entry) {
 	e.open, b.running, b.finished, b.damagedFinal = true, e, false, nil
-	if e.failures == 0 {
+	b.pointHere()
+}
+
+// pointHere makes this line the one that the running case's row points to, unless an earlier attempt failed.
+func (b *book) pointHere() {
+	if e := b.running; e != nil && e.failures == 0 {
 		e.line = b.line
 	}
 }

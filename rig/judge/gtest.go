@@ -36,8 +36,9 @@ func (g *gtest) line(l *line) bool {
 			return true
 		}
 	}
-	if hasSuffix(l.text, ": Failure") || hasSuffix(l.text, ": Skipped") || l.has(": error: ") {
+	if !g.explaining && (hasSuffix(l.text, ": Failure") || hasSuffix(l.text, ": Skipped") || l.has(": error: ")) {
 		g.explaining = true
+		g.pointHere()
 	}
 	if g.explaining {
 		g.failure.add(l.text)

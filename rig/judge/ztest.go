@@ -240,6 +240,9 @@ func (z *ztest) remark(l *line) {
 	switch {
 	case isCheck, isMessage, l.has("Unused mock"), l.has("ERROR: cannot "), l.has("FAIL - ") && l.has("@"):
 		text := withoutDots(bytes.TrimSpace(l.bare()))
+		if len(z.checks) == 0 {
+			z.pointHere()
+		}
 		z.checks.add([]byte(text))
 		if parts := strings.SplitN(text, ": ", 3); isCheck && len(parts) == 3 {
 			z.function = parts[1]

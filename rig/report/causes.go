@@ -14,7 +14,7 @@ type side struct {
 }
 
 var sides = [...]side{
-	{rig.Fail, "failures", "Failures", "The code under test is at fault."},
+	{rig.Fail, "failures", "Failures", "The code under test, or the board that ran it, is at fault."},
 	{rig.Error, "faults", "Rig faults", "The bench or the rig is at fault. These say nothing about the code."},
 	{rig.Blocked, "blocked", "Could not run", "These have no verdict."},
 	{rig.Skip, "skips", "Skips", "Cases that skipped, or that passed but printed a skip marker."},

@@ -21,17 +21,13 @@ func WriteCSV(w io.Writer, report *rig.Report) error {
 		if run == nil || run.ID != row.Run {
 			run = runOf(report, row)
 		}
-		revision := row.Revision
-		if !row.Imported {
-			revision = run.Source.Revision
-		}
 		var measurements []string
 		for _, m := range row.Measurements {
 			measurements = append(measurements, describeMeasurement(m))
 		}
 		record = append(record[:0], row.Suite, row.Case, row.Target, string(row.Kind), row.Platform, strconv.Itoa(row.Attempt),
 			string(row.Status), string(row.Reason), string(appendSeconds(nil, row.Seconds)), row.Detail,
-			strings.Join(row.Notes, "\n"), strings.Join(row.Skips, "\n"), strings.Join(measurements, "\n"), row.Run, revision)
+			strings.Join(row.Notes, "\n"), strings.Join(row.Skips, "\n"), strings.Join(measurements, "\n"), row.Run, sourceOf(run, row).Revision)
 		for i, field := range record {
 			record[i] = Cell(field)
 		}

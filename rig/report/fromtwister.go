@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"encoding/json"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
+	"hilrig/rig/judge"
 )
 
 // twisterOptions are those of Twister's options that a merge reads.
@@ -36,7 +38,7 @@ func (o *twisterOptions) selection() string {
 	return cmp.Or(strings.Join(parts, " "), o.Selection, "all")
 }
 
-// readTwister reads twister.json. Its statuses are Twister's: the logs are not judged again.
+// readTwister reads twister.json. What passed there passes here, as the file has logs only for failures.
 func (p *part) readTwister(data []byte) error {
 	var file struct {
 		Environment struct {
@@ -96,6 +98,7 @@ func (s *twisterScenario) rows(like rig.Result) (rows []rig.Result) {
 	if whole.Status().Bad() {
 		unrun = rig.NotReached
 	}
+	logged := s.failuresInLog(whole)
 	add := func(name string, outcome twisterOutcome, reason rig.Reason) {
 		row := like
 		row.Case, row.Reason, row.Status = name, reason, reason.Status()
@@ -103,11 +106,15 @@ func (s *twisterScenario) rows(like rig.Result) (rows []rig.Result) {
 		if !(row.Seconds >= 0 && row.Seconds < 1e9) {
 			row.Seconds = 0
 		}
-		if reason != "" {
+		switch known := logged[new(signer).sign(&row)]; {
+		case known != nil && (row.Status == rig.Fail || known.Reason == rig.Flaky):
+			row.Status, row.Reason, row.Detail = known.Status, known.Reason, known.Detail
+		case row.Status == rig.Fail || row.Status == rig.Error:
+			row.Detail = joined("\n", cmp.Or(outcome.Reason, s.Reason), lastLines(s.Log))
+		case reason == rig.NotReached && outcome.Reason == "":
+			row.Detail = joined(": ", "the scenario did not get this far", s.Reason)
+		case reason != "":
 			row.Detail = cmp.Or(outcome.Reason, s.Reason)
-		}
-		if row.Status == rig.Fail || row.Status == rig.Error {
-			row.Detail = joined("\n", row.Detail, lastLines(s.Log))
 		}
 		explained = explained || row.Status.Rank() >= whole.Status().Rank()
 		rows = append(rows, row)
@@ -132,6 +139,27 @@ func (s *twisterScenario) rows(like rig.Result) (rows []rig.Result) {
 		add("", s.twisterOutcome, whole)
 	}
 	return rows
+}
+
+// failuresInLog finds what a failed scenario's ztest log says of each case, by
+// signature. Twister itself calls a crash a timeout, and a flaky case passed.
+func (s *twisterScenario) failuresInLog(whole rig.Reason) map[string]*rig.Result {
+	if whole.Status() != rig.Fail || whole == rig.Build {
+		return nil
+	}
+	job := &rig.Job{Suite: s.ID(), Criteria: rig.Criteria{Format: "ztest", Firmware: true}, Ending: rig.Ending{How: rig.Stopped}}
+	j, err := judge.New(job.Criteria)
+	if err != nil {
+		return nil
+	}
+	_, _ = io.WriteString(j.Stdout(), s.Log) // a judge takes any bytes
+	failures := map[string]*rig.Result{}
+	for _, row := range j.Results(job) {
+		if row.Case != "" && row.Status == rig.Fail && row.Reason != rig.Incomplete { // only Twister knows why a log ends
+			failures[new(signer).sign(&row)] = &row
+		}
+	}
+	return failures
 }
 
 // reason puts an outcome in rig's words. unrun is the reason for one that was not run.

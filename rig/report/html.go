@@ -38,6 +38,7 @@ type reportPage struct {
 	report     *rig.Report
 	matrix     *matrix
 	findings   []rig.Finding
+	blame      map[string]rig.Finding // by line: the narrowest finding about its failures
 	causes     [len(sides)][]*cause
 	excerpts   map[*rig.Result]*excerpt
 	recordings []*recording
@@ -49,6 +50,12 @@ func WriteHTML(w io.Writer, dir string, report *rig.Report) error {
 	p := &reportPage{report: report, matrix: matrixOf(report.Results), findings: report.Findings, recordings: recordingsOf(dir, report)}
 	if report.Sweep == nil { // in one run, what never ran is plain from its skips
 		p.findings = slices.DeleteFunc(p.matrix.findings(report), func(f rig.Finding) bool { return f.Cause == NeverRun })
+	}
+	p.blame = map[string]rig.Finding{}
+	for _, f := range p.findings {
+		if f.Cause == OneBoardOnly || f.Cause == HardwareOnly && p.blame[f.Case].Cause == "" {
+			p.blame[f.Case] = f
+		}
 	}
 	var leading, others []*rig.Result
 	for i, s := range sides {
@@ -100,7 +107,7 @@ func (p *reportPage) verdict() {
 	r := p.report
 	p.HTML(`<header class="wide"><div class="verdict %s"><span class="sign" aria-hidden="true">%s</span><div>`, string(r.Verdict), Sign(r.Verdict))
 	p.HTML(`<h1><b>%s</b> %s</h1><p class="headline">%s</p><p class="soft">%s</p></div><ul class="tally">`,
-		verdictWord(r), title(r), headline(r.Summary), byline(r, len(p.matrix.targets)))
+		verdictWord(r), title(r), headline(r.Summary, p.onOneBoard()), byline(r, len(p.matrix.targets)))
 	for _, t := range Tallies(r.Summary) {
 		p.HTML(`<li class="%s"><b>%s</b>%s %s</li>`, string(t.Status), Grouped(t.Rows), Sign(t.Status), t.Word)
 	}
@@ -111,6 +118,18 @@ func (p *reportPage) verdict() {
 		p.HTML("</div>")
 	}
 	p.HTML("</header>\n")
+}
+
+// onOneBoard counts the failures of cases that pass on every other target that ran them.
+func (p *reportPage) onOneBoard() (n int) {
+	for _, c := range p.causes[0] {
+		for _, row := range c.rows {
+			if p.blame[keyOf(row)].Cause == OneBoardOnly {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 func (p *reportPage) side(i int) {
@@ -142,13 +161,16 @@ func (p *reportPage) cause(c *cause) {
 	if len(c.rows) > 1 {
 		p.HTML(" <b>and %s more</b>", Grouped(len(c.rows)-1))
 	}
+	if f, found := p.blame[keyOf(row)]; found && row.Status == rig.Fail {
+		p.HTML(` <span class="tag" title="%s">%s</span>`, f.Detail, map[string]string{OneBoardOnly: "this board only", HardwareOnly: "passes in software"}[f.Cause])
+	}
 	p.HTML(`<span class="first">%s</span></summary>`, c.first)
 	rest := strings.TrimPrefix(strings.TrimSpace(row.Detail+"\n"+strings.Join(row.Skips, "\n")), c.first)
 	if rest = strings.Trim(rest, "\n"); rest != "" {
 		p.HTML("<pre>%s</pre>", shortened(rest, maxDetail))
 	}
 	for _, note := range row.Notes {
-		p.HTML(`<p class="soft">Note: %s</p>`, note)
+		p.HTML(`<p class="soft"><small>Note: %s</small></p>`, note)
 	}
 	p.log(row)
 	if command := rerun(p.report, row); command != "" {

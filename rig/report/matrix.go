@@ -130,19 +130,20 @@ func (m *matrix) findings(report *rig.Report) (findings []rig.Finding) {
 // compare adds the findings of one case, given its worst row on each target.
 func compare(findings []rig.Finding, report *rig.Report, name string, cells map[int32]*rig.Result) []rig.Finding {
 	software, hardware := map[rig.Status][]string{}, map[rig.Status][]string{}
-	var revisions []string
+	var sources []rig.Source
 	for _, row := range cells {
 		side := software
 		if row.Kind == rig.Hardware {
 			side = hardware
 		}
 		side[row.Status] = append(side[row.Status], row.Target)
-		if len(cells) > 1 {
-			revisions = append(revisions, cmp.Or(row.Revision, runOf(report, row).Source.Revision))
+		if source := sourceOf(runOf(report, row), row); source.Revision != "" {
+			sources = append(sources, source)
 		}
 	}
-	revisions = slices.DeleteFunc(revisions, func(r string) bool { return r == "" })
-	differ := slices.ContainsFunc(revisions, func(r string) bool { return !sameRevision(r, slices.Max(revisions)) })
+	differ := slices.ContainsFunc(sources, func(a rig.Source) bool {
+		return slices.ContainsFunc(sources, func(b rig.Source) bool { return !sameSource(a, b) })
+	})
 	on := func(verb string, lists ...[]string) string {
 		names := slices.Concat(lists...)
 		slices.Sort(names)

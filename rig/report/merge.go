@@ -65,6 +65,8 @@ func ParseInput(text string, usual Labels) (Input, error) {
 		usual = Labels{Revision: usual.Revision}
 	} else if twister := filepath.Join(in.Path, TwisterFile); exists(twister) {
 		in.Path = twister
+	} else if results := filepath.Join(in.Path, evidence.ResultsFile); exists(results) {
+		in.Path = results
 	} else if info, err := os.Stat(in.Path); err != nil || !info.Mode().IsRegular() {
 		return in, fmt.Errorf("%s is not a regular file, a run folder or Twister's output; name the files or folders in it", in.Path)
 	}

@@ -10,9 +10,21 @@ import (
 
 // revision is one state of the sources, and the runs that were of it. An empty name is unknown.
 type revision struct {
-	name         string
-	full, change string
-	runs         []string
+	name   string
+	source rig.Source
+	runs   []string
+}
+
+// sourceOf returns the sources that a row is of. An import is not of its run's.
+func sourceOf(run *rig.Run, row *rig.Result) rig.Source {
+	if row.Imported {
+		return rig.Source{Revision: row.Revision}
+	}
+	return run.Source
+}
+
+func sameSource(a, b rig.Source) bool {
+	return a.Changes == b.Changes && sameRevision(a.Revision, b.Revision)
 }
 
 // sameRevision takes an abbreviated commit hash for the whole one.
@@ -36,23 +48,19 @@ func ShortRevision(source rig.Source) string {
 
 // revisionsOf lists the states of the sources that the rows are of.
 func revisionsOf(report *rig.Report) (revisions []revision) {
-	var run *rig.Run
 	for i := range report.Results {
 		row := &report.Results[i]
-		if i > 0 && row.Run == run.ID && row.Imported == report.Results[i-1].Imported && row.Revision == report.Results[i-1].Revision {
+		if i > 0 && row.Run == report.Results[i-1].Run && row.Imported == report.Results[i-1].Imported && row.Revision == report.Results[i-1].Revision {
 			continue
 		}
-		run = runOf(report, row)
-		source, from := run.Source, cmp.Or(run.Name, run.ID)
-		if row.Imported {
-			source = rig.Source{Revision: row.Revision}
-			if len(run.Command) > 0 {
-				from = "the import " + row.Suite
-			}
+		run := runOf(report, row)
+		source, from := sourceOf(run, row), cmp.Or(run.Name, run.ID)
+		if row.Imported && len(run.Command) > 0 {
+			from = "the import " + row.Suite
 		}
-		at := slices.IndexFunc(revisions, func(r revision) bool { return sameRevision(r.full, source.Revision) && r.change == source.Changes })
+		at := slices.IndexFunc(revisions, func(r revision) bool { return sameSource(r.source, source) })
 		if at < 0 {
-			at, revisions = len(revisions), append(revisions, revision{name: ShortRevision(source), full: source.Revision, change: source.Changes})
+			at, revisions = len(revisions), append(revisions, revision{name: ShortRevision(source), source: source})
 		}
 		if !slices.Contains(revisions[at].runs, from) {
 			revisions[at].runs = append(revisions[at].runs, from)

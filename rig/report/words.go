@@ -100,10 +100,13 @@ func Tallies(s rig.Summary) []Tally {
 }
 
 // headline says whose problem it is.
-func headline(s rig.Summary) string {
+func headline(s rig.Summary, onOneBoard int) string {
 	var parts []string
-	if s.Fail > 0 {
-		parts = append(parts, Count(s.Fail, "failure")+" in the code")
+	if s.Fail > onOneBoard {
+		parts = append(parts, Count(s.Fail-onOneBoard, "failure")+" in the code")
+	}
+	if onOneBoard > 0 {
+		parts = append(parts, Count(onOneBoard, "failure")+" on one board only")
 	}
 	if s.Error > 0 {
 		parts = append(parts, Count(s.Error, "fault")+" of the rig")

@@ -2,26 +2,26 @@
 // The timeline: lanes on one clock, redrawn for each window of time.
 
 const timeline = data.recordings && ((recordings) => {
-  const [LABELS, AXIS, ROW, MAX_ROWS, NARROWEST] = [150, 22, 22, 6, 1e-4];
+  const [LETTER, AXIS, ROW, MAX_ROWS, NARROWEST] = [6.8, 22, 22, 6, 1e-4];
   const svg = byId("lanes");
   const choice = /** @type {HTMLSelectElement} */ (byId("recording"));
   let recording = recordings[0];
-  let [from, to, cursor, current, width] = [0, 1, 0, 0, 1000];
+  let [from, to, cursor, current, width, labels] = [0, 1, 0, 0, 1000, 150];
   /** @type {{lane: Lane, mark: Mark, at: number}[]} Every mark in order of time. A job is there at its end. */
   let moments = [];
   /** @type {Map<Mark, number>} The row of each job, as jobs overlap. */
   const stacked = new Map();
 
   /** @param {number} t */
-  const x = (t) => LABELS + Math.min(1, Math.max(0, (t - from) / (to - from))) * (width - LABELS);
+  const x = (t) => labels + Math.min(1, Math.max(0, (t - from) / (to - from))) * (width - labels);
   /** @param {MouseEvent} event */
-  const timeAt = (event) => from + Math.max(0, (event.clientX - svg.getBoundingClientRect().left - LABELS) / (width - LABELS)) * (to - from);
+  const timeAt = (event) => from + Math.max(0, (event.clientX - svg.getBoundingClientRect().left - labels) / (width - labels)) * (to - from);
   /** @param {Mark} mark */
   const endOf = (mark) => mark.at + (mark.for ?? 0);
   /** @param {Mark} mark */
   const labelOf = (mark) => (mark.status ? SIGNS[mark.status] + " " : "") + mark.text;
   /** @type {(text: string, pixels: number) => string} */
-  const fitted = (text, pixels) => (text.length * 6.8 <= pixels ? text : pixels < 28 ? text.slice(0, +(pixels > 9)) : text.slice(0, pixels / 6.8 - 1) + "…");
+  const fitted = (text, pixels) => (text.length * LETTER <= pixels ? text : pixels < 28 ? text.slice(0, +(pixels > 9)) : text.slice(0, pixels / LETTER - 1) + "…");
 
   /**
    * @param {Element} parent
@@ -93,17 +93,18 @@ const timeline = data.recordings && ((recordings) => {
   const PAINTERS = { jobs: spans, actions: spans, power: curve, line: curve, current: curve, console: ticks, packets: ticks, radio: ticks };
 
   function paint() {
-    width = Math.max(svg.getBoundingClientRect().width, LABELS + 100);
+    width = Math.max(svg.getBoundingClientRect().width, 250);
+    labels = Math.min(width / 3, Math.max(110, ...recording.lanes.map((lane) => lane.name.length * LETTER + 12)));
     svg.replaceChildren();
     const axis = draw(svg, "g", {});
     let top = AXIS;
     for (const lane of recording.lanes) {
       const g = draw(svg, "g", { "data-kind": lane.kind });
       draw(g, "path", { class: "rule", d: `M0 ${top + 0.5}H${width}` });
-      draw(draw(g, "text", { class: "name", x: 0, y: top + 17 }, fitted(lane.name, LABELS - 6)), "title", {}, lane.name);
+      draw(draw(g, "text", { class: "name", x: 0, y: top + 17 }, fitted(lane.name, labels - 6)), "title", {}, lane.name);
       top += PAINTERS[lane.kind](g, lane, top) + 2;
     }
-    const rough = ((to - from) * 110) / (width - LABELS);
+    const rough = ((to - from) * 110) / (width - labels);
     const power = Math.floor(Math.log10(rough));
     const step = 10 ** power * ([1, 2, 5].find((n) => n * 10 ** power >= rough) ?? 10);
     const digits = Math.max(0, -Math.floor(Math.log10(step)));
