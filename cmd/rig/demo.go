@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hilrig/devices/host"
 	"hilrig/fixtures/demo"
 )
 
@@ -25,7 +26,7 @@ root, and it runs in a private network. rig init writes it out to edit.`,
 		if ran, err := isolate(c.Context()); ran {
 			return err
 		}
-		dir, err := os.MkdirTemp("", "rig-demo-")
+		dir, err := host.TempDir("rig-demo-")
 		if err != nil {
 			return err
 		}

@@ -53,6 +53,8 @@ func keep() int {
 		program *kept
 	}
 	orders := make(chan order)
+	var temps tempDirs
+	defer temps.remove()
 	go func() {
 		program := &kept{}
 		for {
@@ -67,6 +69,10 @@ func keep() int {
 				program = &kept{grace: m.Launch.Grace}
 				program.Lock() // until it has started
 				orders <- order{m.Launch, fds, program}
+			case m.Temp != "":
+				temps.add(m.Temp)
+			case m.Dismiss:
+				temps = nil
 			default:
 				program.stop(m.Stop)
 			}

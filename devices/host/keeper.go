@@ -123,6 +123,7 @@ func (k *keeper) release(reusable bool) {
 		idle.keepers = append(idle.keepers, k)
 		return
 	}
+	_ = k.send(&message{Dismiss: true}, nil) // one that cannot hear is dead
 	k.conn.Close()
 	go func() { _, _ = syscall.Wait4(k.pid, nil, 0, nil) }()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"net/url"
 	"os"
@@ -70,6 +71,20 @@ func Lock(ctx context.Context, name string) (l *Lease, err error) {
 		return nil, fmt.Errorf("%w: %w", err, cause)
 	}
 	return l, err
+}
+
+// LeasePath waits until no other job on the machine is using the file.
+func LeasePath(ctx context.Context, path string) (*Lease, error) {
+	l, err := openLease("paths")
+	if err != nil {
+		return nil, err
+	}
+	// A byte of one file stands for each path, so that no lock files pile up.
+	if err := Until(ctx, func() bool { return l.try(unix.F_WRLCK, int(crc32.ChecksumIEEE([]byte(path))), 1) }); err != nil {
+		l.Release()
+		return nil, err
+	}
+	return l, nil
 }
 
 // Until polls a condition that has no event to wait on. It returns ctx's

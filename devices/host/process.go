@@ -16,8 +16,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"hilrig/devices"
 )
 
 // DefaultGrace is how long a process has between SIGTERM and SIGKILL.
@@ -92,7 +90,7 @@ func Start(c Command) (*Process, error) {
 	closeOurs()
 	if err != nil {
 		p.copies.Wait()
-		return nil, fmt.Errorf("start %s: %w", c.Args[0], err)
+		return nil, fmt.Errorf("start %s: %w", c.Args[0], explainRefusal(launch, err))
 	}
 	go p.await(p.keeper)
 	return p, nil
@@ -161,7 +159,7 @@ func LookPath(name, dir string) (string, error) {
 	}
 	path, err := exec.LookPath(name)
 	if errors.Is(err, exec.ErrNotFound) {
-		return "", devices.Missing(name + " is not in PATH; install it")
+		return "", notInPath(name, dir)
 	}
 	return path, err
 }

@@ -74,6 +74,30 @@ func TestStartNamesWhatIsMissing(t *testing.T) {
 	}
 }
 
+func TestStartExplainsAFileThatWillNotRun(t *testing.T) {
+	dir := t.TempDir()
+	for _, c := range []struct {
+		name, text string
+		mode       fs.FileMode
+		want       string
+		blocked    bool
+	}{
+		{"./plain", "#!/bin/sh\n", 0o644, "chmod +x", true},
+		{"./crlf", "#!/bin/sh\r\n", 0o755, "LF line endings", false},
+		{"./other", "#! /no/such -e\n", 0o755, "interpreter /no/such is missing", true},
+		{"./text", "echo\n", 0o755, "starts with #!", false},
+		{"local", "#!/bin/sh\n", 0o755, "write ./local", true},
+	} {
+		if err := os.WriteFile(dir+"/"+c.name, []byte(c.text), c.mode); err != nil {
+			t.Fatal(err)
+		}
+		_, err := host.Start(host.Command{Args: []string{c.name}, Dir: dir})
+		if err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, devices.ErrPrerequisite) != c.blocked {
+			t.Errorf("%s gave %v", c.name, err)
+		}
+	}
+}
+
 func TestADaemonEndsWithItsProgramAndNoOtherDoes(t *testing.T) {
 	bystander, _ := startAndRead(t, shell("echo; exec sleep 100"))
 	var out strings.Builder

@@ -25,6 +25,8 @@ type launch struct {
 type message struct {
 	Launch  *launch
 	Stop    syscall.Signal
+	Temp    string // a folder to remove once rig is gone
+	Dismiss bool   // rig lives on, and so do its folders
 	PID     int
 	Errno   syscall.Errno
 	Exit    Exit

@@ -80,7 +80,7 @@ func Open(name string, config Config, wiring Wiring) (*Board, error) {
 	b := &Board{name: name, config: config, wiring: wiring, flash: blankFlash()}
 	b.machine, _ = config.machine()
 	var err error
-	if b.dir, err = os.MkdirTemp("", "rig-qemu-"); err != nil {
+	if b.dir, err = host.TempDir("rig-qemu-"); err != nil {
 		return nil, fmt.Errorf("make a folder for QEMU: %w", err)
 	}
 	if b.debug, err = net.Listen("unix", b.GDBSocket()); err != nil {

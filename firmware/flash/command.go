@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"hilrig/devices/host"
 	"hilrig/firmware"
 )
 
@@ -99,7 +100,7 @@ func (c Command) Flash(ctx context.Context, r Request) (Outcome, error) {
 	if _, err := r.parts(); err != nil {
 		return Outcome{}, err
 	}
-	scratch, err := os.MkdirTemp("", "rig-flash-")
+	scratch, err := host.TempDir("rig-flash-")
 	if err != nil {
 		return Outcome{}, err
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"hilrig/devices/usb"
+	"hilrig/devices/host"
 	"hilrig/firmware"
 )
 
@@ -194,7 +195,7 @@ func (t *Tool) newJob(r Request, parts []firmware.Part) (*toolJob, error) {
 	if j.program, err = t.config.findProgram(t.tool.programs); err != nil {
 		return nil, err
 	}
-	j.scratch, err = os.MkdirTemp("", "rig-flash-")
+	j.scratch, err = host.TempDir("rig-flash-")
 	return j, err
 }
 

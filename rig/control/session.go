@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"hilrig/devices/host"
 	"hilrig/rig"
 	"hilrig/rig/action"
 )
@@ -128,7 +129,7 @@ func (h *Hold) Serve() (env []string, err error) {
 
 // Serve is Hold.Serve for any session on the named boards, until stop.
 func Serve(s Session, names []string) (env []string, stop func() error, err error) {
-	dir, err := os.MkdirTemp("", "rig-control-")
+	dir, err := host.TempDir("rig-control-")
 	if err != nil {
 		return nil, nil, rig.Faultf(rig.Prepare, "make the control socket: %v", err)
 	}
