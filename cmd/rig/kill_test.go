@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -22,15 +23,21 @@ import (
 	"hilrig/rig/evidence"
 )
 
-// startRun starts `rig run` on a profile. Every process that descends from it
+// runOf returns `rig run` on a profile. Every process that descends from it
 // has dir in its environment.
+func runOf(dir, profile string) (*exec.Cmd, error) {
+	cmd := exec.Command("rig", "run", "p.yaml", "--out", "run", "--jobs", "2")
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "RIG_STATE="+dir, "TMPDIR="+dir, "GORACE=atexit_sleep_ms=0")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return cmd, os.WriteFile(filepath.Join(dir, "p.yaml"), []byte(profile), 0o666)
+}
+
+// startRun starts runOf, and returns its progress lines.
 func startRun(dir, profile string) (*exec.Cmd, *bufio.Scanner, error) {
-	if err := os.WriteFile(filepath.Join(dir, "p.yaml"), []byte(profile), 0o666); err != nil {
+	cmd, err := runOf(dir, profile)
+	if err != nil {
 		return nil, nil, err
 	}
-	cmd := exec.Command("rig", "run", "p.yaml", "--out", "run", "--jobs", "2")
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "RIG_STATE="+dir, "GORACE=atexit_sleep_ms=0")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stderr, err := cmd.StderrPipe()
 	if err != nil {
 		return nil, nil, err
@@ -120,6 +127,55 @@ func killOne(dir, profile string, lines int, delay time.Duration) error {
 	return nil
 }
 
+func TestAKilledRunLeavesNoEmulatorFolder(t *testing.T) {
+	image, _ := filepath.Abs("../../fixtures/firmware/images/hang.elf")
+	dir := t.TempDir()
+	cmd, _, err := startRun(dir, "suites: [{name: hangs, firmware: '"+image+"', platform: qemu_cortex_m3, format: ztest, timeout: 1h}]")
+	if err != nil {
+		t.Fatal(err)
+	}
+	folders := func() []string {
+		found, _ := filepath.Glob(filepath.Join(dir, "rig-*"))
+		return found
+	}
+	err = awaitFile(t, dir, "run/suites/hangs/qemu_cortex_m3/console.log")
+	before := folders()
+	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+	_ = cmd.Wait()
+	if left := leftBehind(dir); err != nil || len(before) == 0 || len(left) > 0 || len(folders()) > 0 {
+		t.Errorf("of %v, it left %v and %v (%v)", before, folders(), left, err)
+	}
+}
+
+func awaitFile(t *testing.T, dir, name string) error {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	return host.Until(ctx, func() bool { _, err := os.Stat(filepath.Join(dir, name)); return err == nil })
+}
+
+// Rule 23, as in `rig run 2>&1 | tee log`, where Ctrl-C ends the reader first.
+func TestInterruptOutlivesItsPipe(t *testing.T) {
+	dir := t.TempDir()
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd, err := runOf(dir, `suites: [{name: waits, run: [sh, -c, 'touch ready "${work}/file"; sleep 1000'], expect: {exit: 0}}]`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd.Stdout, cmd.Stderr = writer, writer
+	if err := errors.Join(cmd.Start(), writer.Close(), reader.Close()); err != nil {
+		t.Fatal(err)
+	}
+	err = awaitFile(t, dir, "ready")
+	_ = cmd.Process.Signal(syscall.SIGINT)
+	_ = cmd.Wait()
+	if _, unsaved := os.Stat(filepath.Join(dir, "run", evidence.ResultsFile)); err != nil || unsaved != nil || cmd.ProcessState.ExitCode() != 130 {
+		t.Errorf("it ended with %v (%v, %v)", cmd.ProcessState, err, unsaved)
+	}
+}
+
 // Rule 23.
 func TestInterruptSavesResultsAndCleansUp(t *testing.T) {
 	const profile = `
@@ -138,9 +194,7 @@ suites:
 			t.Fatal("the run did not start:", err)
 		}
 		_ = syscall.Kill(-cmd.Process.Pid, signal)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		err = host.Until(ctx, func() bool { _, err := os.Stat(filepath.Join(dir, "stopping")); return err == nil })
-		cancel()
+		err = awaitFile(t, dir, "stopping")
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) // again, during clean-up
 		for progress.Scan() {
 		}

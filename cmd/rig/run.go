@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -58,8 +60,8 @@ rig erred.`,
 	f.BoolVar(&r.Sanitize, "sanitize", false, "build with AddressSanitizer and UBSan, and fail on their findings")
 	c.RunE = func(c *cobra.Command, args []string) error {
 		switch {
-		case f.Changed("jobs") && (r.Jobs < 1 || r.Jobs > 1024):
-			return errors.New("--jobs must be from 1 to 1024")
+		case f.Changed("jobs") && (r.Jobs < 1 || r.Jobs > plan.MaxJobs):
+			return fmt.Errorf("--jobs must be from 1 to %d", plan.MaxJobs)
 		case r.Repeat < 1 || r.Repeat > 100_000:
 			return errors.New("--repeat must be from 1 to 100000")
 		}
@@ -104,6 +106,8 @@ func (r *runFlags) runPlan(ctx context.Context, p *plan.Plan, controller *contro
 
 // execute runs a plan, and returns the sealed run folder.
 func (r *runFlags) execute(ctx context.Context, p *plan.Plan) (results *rig.Report, dir string, err error) {
+	// Ctrl-C also ends the tee that rig is piped into, and the clean-up must outlive it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	r.ID, r.Version = run.NewID(), version()
 	if dir = r.out; dir == "" {
 		dir = filepath.Join(evidence.DefaultParent, r.ID)

@@ -7,7 +7,11 @@ import (
 	"hilrig/rig"
 )
 
-const maxCases = 1_000_000
+const (
+	maxCases = 1_000_000
+	// maxRowsAtLimit keeps a program that prints results without end from swelling every report.
+	maxRowsAtLimit = 10_000
+)
 
 // entry is a case, or with no name a problem that belongs to no case.
 type entry struct {

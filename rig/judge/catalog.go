@@ -103,22 +103,28 @@ func (e *entry) names(job *rig.Job) []string {
 	return names
 }
 
-// checkCoverage holds whole output to Total and Wanted.
-func (j *Judge) checkCoverage(job *rig.Job, cases []*entry) {
+// checkTotal holds whole output to Total.
+func (j *Judge) checkTotal(cases []*entry) {
 	b, ran := &j.book, 0
-	b.line = 0
+	if b.line = 0; j.criteria.Total == 0 {
+		return
+	}
 	for _, e := range cases {
 		if e.reason != rig.Declared {
 			ran++
 		}
 	}
-	if total := j.criteria.Total; total != 0 && total != len(cases) && total != ran {
+	if total := j.criteria.Total; total != len(cases) && total != ran {
 		b.disagree(len(cases) < total, "%d cases were reported, want %d", len(cases), total)
 	}
+}
+
+// checkWanted holds whole output to Wanted, once its cases have the names of their rows.
+func (j *Judge) checkWanted(job *rig.Job, cases []*entry) {
 	for _, glob := range j.criteria.Wanted {
 		wanted := func(name string) bool { return rig.Match(glob, name) }
 		if !slices.ContainsFunc(cases, func(e *entry) bool { return slices.ContainsFunc(e.names(job), wanted) }) {
-			b.complain(rig.NoCases, "no reported case matches %q", glob)
+			j.book.complain(rig.NoCases, "no reported case matches %q", glob)
 		}
 	}
 }

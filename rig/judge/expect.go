@@ -2,6 +2,7 @@ package judge
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -52,6 +53,14 @@ func (j *Judge) watch(s *stream, l *line) {
 	if s == &j.stdout {
 		j.recordFrom(l)
 	}
+}
+
+// Matched reports whether a line matched this pattern of Expect or Proof. Call it after Results.
+func (j *Judge) Matched(pattern string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	seen := func(g sighting) bool { return g.source != nil && g.pattern.String() == pattern }
+	return seen(j.proof) || slices.ContainsFunc(j.endings, func(e ending) bool { return seen(e.output) || seen(e.never) })
 }
 
 // awaited reports whether an ending holds with no exit status.

@@ -4,6 +4,7 @@
 package judge
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -176,6 +177,9 @@ func (j *Judge) line(s *stream, l *line) {
 		if j.book.console {
 			j.noteDamage(l)
 		}
+	}
+	if s == &j.stderr && s.failure == nil && j.criteria.Format == "checks" && hasPrefix(bytes.TrimSpace(l.bare()), "[FAIL]") {
+		s.failure = &entry{reason: rig.Assertion, detail: "on standard error: " + string(head(l.text)), line: l.number, source: s}
 	}
 	s.watchSanitizer(l, running)
 	if l.marksSkip() {

@@ -28,6 +28,7 @@ type stream struct {
 	last     []byte // the start of the last line
 	skips    []string
 	finding  *finding
+	failure  *entry // the first failed check on a stream that the format does not read
 }
 
 func (s *stream) Write(p []byte) (int, error) {

@@ -38,14 +38,21 @@ func (j *Judge) decide(job *rig.Job) verdict {
 		j.conclude(e)
 	}
 	cause := j.interruption(job, &v, missing)
+	if cause != nil && cause.reason == rig.Limit && len(v.cases) > maxRowsAtLimit {
+		cause.detail += fmt.Sprintf("; only its first %d cases are rows, and the log has the rest", maxRowsAtLimit)
+		v.cases = v.cases[:maxRowsAtLimit]
+	}
 	if cause != nil {
 		j.blame(job, v.cases, cause)
 	} else if !j.format.whole && j.criteria.Format != rig.FormatListing {
 		if len(v.cases) == 0 && len(b.problems) == 0 {
 			b.problems = append(b.problems, problem(rig.NoCases, "the output holds no case"))
 		} else {
-			j.checkCoverage(job, v.cases)
+			j.checkTotal(v.cases)
 		}
+	}
+	if e := j.stderr.failure; e != nil && !slices.ContainsFunc(v.cases, (*entry).bad) {
+		b.problems = slices.Insert(b.problems, 0, e)
 	}
 	j.applyFindings()
 	if f := j.firmware; f != nil && f.gaveUp != 0 && b.failures == 0 {
@@ -60,7 +67,9 @@ func (j *Judge) decide(job *rig.Job) verdict {
 		}
 	}
 	if !j.format.whole && j.criteria.Format != rig.FormatListing {
-		v.cases = j.reconcile(v.cases, cause != nil)
+		if v.cases = j.reconcile(v.cases, cause != nil); cause == nil && len(v.cases) > 0 {
+			j.checkWanted(job, v.cases)
+		}
 	}
 	v.problems = b.problems
 	return v

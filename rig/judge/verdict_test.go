@@ -25,6 +25,8 @@ func TestEverySignalMustAgree(t *testing.T) {
 		trial{name: "a report and exit 1", criteria: rig.Criteria{Format: "checks", Report: true}, report: green, end: exited(1), want: "a b =exit_status"},
 		trial{name: "stdout is not the report", criteria: rig.Criteria{Format: "checks", Report: true}, stdout: green, end: exited(0), want: "=incomplete"},
 		trial{name: "a selection that matches nothing", criteria: rig.Criteria{Format: "checks", Wanted: []string{"a", "c*"}}, stdout: green, end: exited(0), want: "a b =no_cases"},
+		trial{name: "a selection of the second of one name", criteria: rig.Criteria{Format: "tap", Wanted: []string{"a (2)"}}, stdout: "1..2\nok a\nok a\n", end: exited(0), want: "a a (2)"},
+		trial{name: "a failure on stderr", criteria: c, stdout: green, stderr: "[FAIL] c\n", end: exited(0), want: "a b =assertion", says: "[FAIL] c"},
 		trial{name: "firmware gives up", criteria: rig.Criteria{Format: "checks", Firmware: true}, stdout: green + ztestFailed + "\n", end: stopped, want: "a b =assertion"},
 	)
 }
@@ -127,6 +129,10 @@ func TestLimits(t *testing.T) {
 	j.book.cases = slices.Repeat([]*entry{{hidden: true}}, maxCases)
 	if _, _ = j.Stdout().Write([]byte("ok\n")); j.State() != Failed || outline(j.Results(&rig.Job{Ending: stopped})) != "=limit" {
 		t.Error("a case past the limit was accepted")
+	}
+	flood := trial{criteria: as("tap"), stdout: strings.Repeat("ok\n", 2*maxRowsAtLimit) + long, end: stopped}.rows(t)
+	if len(flood) != maxRowsAtLimit+1 || flood[maxRowsAtLimit].Reason != rig.Limit {
+		t.Errorf("a flood gave %d rows", len(flood))
 	}
 	rows := trial{criteria: as("gtest"), stdout: "[ RUN      ] A.b\na.cc:1: Failure\n" + strings.Repeat("é\xff\n", 1e4), end: segfault}.rows(t)
 	if n := len(rows[0].Detail); n > 2*maxDetail {

@@ -49,6 +49,9 @@ func (s *Suite) checkKeys() error {
 		} else if key != kinds[0] && !slices.Contains(commonKeys, key) && !slices.Contains(keysFor[kinds[0]], key) || key == "format" && s.Steps.Given() {
 			return s.At.Key(key).Errorf("%s has no meaning in a suite with %s", key, kinds[0])
 		}
+		if map[string]bool{"cases": len(s.Cases) == 0, "total": s.Total == 0, "timeout": s.Timeout == 0, "case_timeout": s.CaseTimeout == 0, "max_log_mib": s.MaxLogMiB == 0}[key] {
+			return s.At.Key(key).Errorf("%s cannot be zero or empty; give it a value, or leave it out", key)
+		}
 	}
 	return cmp.Or(
 		oneOf(s.At, "cpus", &s.CPUs, "shared", "exclusive", "pinned"),

@@ -54,11 +54,23 @@ func (s *Suite) Binaries(vars Vars) (cases []Case) {
 	root, names := s.Glob(s.Run[0], vars)
 	for _, name := range names {
 		path := filepath.Join(root, name)
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || isScript(path)) {
 			cases = append(cases, Case{Name: name, Program: path, Timeout: s.CaseTimeout})
 		}
 	}
 	return cases
+}
+
+// isScript finds a test that has lost its execute bit, which must not drop out of a sweep unseen.
+func isScript(path string) bool {
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	var start [2]byte
+	n, _ := f.Read(start[:])
+	return string(start[:n]) == "#!"
 }
 
 // FirmwarePath returns the one file or folder that the suite names, or "" if there is none.

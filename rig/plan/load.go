@@ -102,6 +102,9 @@ func (l *loader) read(name, dir string, from *yamlfile.At, policy Policy) (*prof
 	if err := file.check(file.At); err != nil {
 		return nil, err
 	}
+	if file.Jobs < 0 || file.Jobs > MaxJobs {
+		return nil, file.At.Key("jobs").Errorf("jobs must be from 1 to %d", MaxJobs)
+	}
 	file.Policy = file.or(policy)
 	for _, included := range file.Include {
 		if _, err := l.read(included, filepath.Dir(file.At.File), new(file.At.Key("include")), file.Policy); err != nil {

@@ -18,6 +18,7 @@ const (
 	CaseTimeout  = rig.Duration(10 * time.Second)
 	Watch        = rig.Duration(100 * time.Millisecond)
 	MaxLogMiB    = 256
+	MaxJobs      = 1024
 )
 
 // Plan is what a run is to do, and is stored as its plan.json. Texts in it
@@ -151,6 +152,8 @@ type Case struct {
 	// Program is the binary, for a case that a glob found.
 	Program string   `yaml:"-" json:"program,omitempty"`
 	Notes   []string `yaml:"-" json:"notes,omitempty"`
+	// Wanted holds the globs that select rows of that binary. Each must match one.
+	Wanted []string `yaml:"-" json:"wanted,omitempty"`
 }
 
 func (Case) ShortKey() string { return "name" }

@@ -3,6 +3,7 @@ package plan
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"hilrig/profiles"
+	"hilrig/rig"
 )
 
 // loadFiles writes files into a new current folder, and loads p.yaml.
@@ -38,6 +40,8 @@ func TestMistakesInASuite(t *testing.T) {
 		"{name: a, run: [x], expect: {exit: 1}}": "needs its output too",
 
 		"{name: a, run: [x], expect: {output: '('}}":                     "missing closing )",
+		"{name: a, run: [x], format: tap, cases: []}":                    "cases cannot be zero or empty",
+		"{name: a, run: [x], format: tap, timeout: 0s}":                  "timeout cannot be zero",
 		"{name: a, run: [x], format: gtset}":                             `did you mean "gtest"`,
 		"{name: a, run: [x], import: y}":                                 "exactly one of",
 		"{run: [x], format: tap}":                                        "needs a name",
@@ -80,6 +84,9 @@ func TestIncludes(t *testing.T) {
 	if _, err = loadFiles(t, map[string]string{"p.yaml": "include: q.yaml", "q.yaml": "\ninclude: p.yaml"}); err == nil || err.Error() != "q.yaml:2: p.yaml includes itself" {
 		t.Errorf("a loop gave %v", err)
 	}
+	if _, err = loadFiles(t, map[string]string{"p.yaml": "include: q.yaml", "q.yaml": "jobs: 100000000"}); err == nil || err.Error() != "q.yaml:1: jobs must be from 1 to 1024" {
+		t.Errorf("too many jobs gave %v", err)
+	}
 }
 
 func TestShippedProfilesLoadOrAskForAParameter(t *testing.T) {
@@ -101,6 +108,24 @@ func TestTextSurvivesFilling(t *testing.T) {
 			t.Fatalf("a literal became %q", got)
 		}
 	})
+}
+
+// Rule 17.
+func TestAMarkerNamesItsWholeCase(t *testing.T) {
+	for _, c := range []struct {
+		pattern, line string
+		want          bool
+	}{
+		{"PASS ${case}", "PASS TC-1", true}, {"PASS ${case}", "PASS TC-1: joins", true},
+		{"PASS ${case}", "PASS TC-10", false}, {"PASS ${case}", "PASS TC-1-b", false},
+		{"${case}.*ok", "TC-1 is ok", true}, {"${case}.*ok", "TC-12 is ok", false}, {"${case}.*ok", "XTC-1 is ok", false},
+		{"test_${case}_done", "test_TC-1_done", true}, {`\$${case}`, "${case}x", true},
+	} {
+		filled := Vars{CaseVar: "TC-1"}.FillCriteria(rig.Criteria{Expect: []rig.Expect{{Output: c.pattern}}}).Expect[0].Output
+		if got := regexp.MustCompile(filled).MatchString(c.line); got != c.want {
+			t.Errorf("%s on %q gave %v", filled, c.line, got)
+		}
+	}
 }
 
 func FuzzLoad(f *testing.F) {

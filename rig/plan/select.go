@@ -101,13 +101,16 @@ func (s *Suite) KnownCases() []string {
 func (s *Suite) narrow(globs []string, used map[string]bool) bool {
 	whole, known := false, s.KnownCases()
 	picked := map[string]bool{}
-	var unknown []string
+	var unknown, inners []string
 	for _, glob := range globs {
 		if rig.Match(glob, s.Name) {
 			whole, used[glob] = true, true
 			continue
 		}
 		inner, scoped := strings.CutPrefix(glob, s.Name+"/")
+		if scoped {
+			inners = append(inners, inner)
+		}
 		for _, name := range known {
 			if rig.Match(glob, name) || rig.Match(glob, s.Name+"/"+name) || scoped && s.holds(name, inner) {
 				picked[name], used[glob] = true, true
@@ -121,6 +124,9 @@ func (s *Suite) narrow(globs []string, used map[string]bool) bool {
 	case whole:
 	case s.PerCase():
 		s.Cases, s.Only = slices.DeleteFunc(s.Cases, func(c Case) bool { return !picked[c.Name] }), unknown
+		for i := range s.Cases {
+			s.Cases[i].Wanted = s.rowsOf(s.Cases[i].Name, inners)
+		}
 	default:
 		s.Criteria.Wanted = unknown
 	}
@@ -132,9 +138,26 @@ func (s *Suite) holds(binary, glob string) bool {
 	return s.Sweeps() && s.Criteria.Format != "" && strings.HasPrefix(glob, binary+"/")
 }
 
-// Selects reports whether a case that only the run discovers was selected.
-func (s *Suite) Selects(name string) bool {
-	return s.Only == nil || slices.ContainsFunc(s.Only, func(glob string) bool { return rig.Match(glob, name) || s.holds(name, glob) })
+// rowsOf returns the globs that name rows of that binary of a sweep.
+func (s *Suite) rowsOf(binary string, globs []string) []string {
+	return slices.DeleteFunc(slices.Clone(globs), func(glob string) bool { return !s.holds(binary, glob) })
+}
+
+// Pick selects among cases that only the run discovers. It also returns the globs that select none.
+func (s *Suite) Pick(cases []Case, globs []string) (picked []Case, unmatched []string) {
+	used := map[string]bool{}
+	for _, c := range cases {
+		selected := false
+		for _, glob := range globs {
+			if rig.Match(glob, c.Name) || s.holds(c.Name, glob) {
+				selected, used[glob] = true, true
+			}
+		}
+		if c.Wanted = s.rowsOf(c.Name, globs); selected {
+			picked = append(picked, c)
+		}
+	}
+	return picked, slices.DeleteFunc(slices.Clone(globs), func(glob string) bool { return used[glob] })
 }
 
 // SelectFailed keeps what did not pass in an earlier run, which why names.

@@ -59,12 +59,38 @@ func (v Vars) FillPattern(text string) string {
 func (v Vars) FillCriteria(c rig.Criteria) rig.Criteria {
 	c.Expect, c.Record, c.Proof = slices.Clone(c.Expect), slices.Clone(c.Record), v.FillPattern(c.Proof)
 	for i, e := range c.Expect {
-		c.Expect[i].Output, c.Expect[i].Never = v.FillPattern(e.Output), v.FillPattern(e.Never)
+		c.Expect[i].Output, c.Expect[i].Never = v.FillPattern(wholeCase(e.Output, v[CaseVar])), v.FillPattern(e.Never)
 	}
 	for i, pattern := range c.Record {
 		c.Record[i] = v.FillPattern(pattern)
 	}
 	return c
+}
+
+// wholeCase makes each ${case} of a pattern match a whole name, so that the
+// marker of TC-10 or of TC-1-b is not taken for that of TC-1. A pattern that
+// joins it to a word of its own is left so.
+func wholeCase(pattern, name string) string {
+	const variable = "${" + CaseVar + "}"
+	isWord := func(b byte) bool {
+		return b == '_' || '0' <= b && b <= '9' || 'a' <= b|0x20 && b|0x20 <= 'z'
+	}
+	parts := strings.Split(pattern, variable)
+	for i := 1; i < len(parts) && name != ""; i++ {
+		before, after := parts[i-1], parts[i]
+		if strings.HasSuffix(before, "$") {
+			continue
+		}
+		if isWord(name[0]) && (before == "" || !isWord(before[len(before)-1]) && before[len(before)-1] != ' ') {
+			parts[i-1] += `\b`
+		}
+		if after == "" && i == len(parts)-1 {
+			parts[i] = `(?:$|[^\w-])`
+		} else if after != "" && isWord(name[len(name)-1]) && !isWord(after[0]) && after[0] != ' ' {
+			parts[i] = `\b` + after
+		}
+	}
+	return strings.Join(parts, variable)
 }
 
 // Literal returns the text that Fill turns back into the given one.

@@ -2,7 +2,6 @@ package run
 
 import (
 	"context"
-	"slices"
 
 	"hilrig/rig"
 	"hilrig/rig/plan"
@@ -43,8 +42,9 @@ func (r *runner) discover(ctx context.Context, s *suite) ([]plan.Case, *rig.Faul
 	case len(cases) == 0:
 		return nil, rig.Faultf(rig.NoCases, "%s matches no executable file", s.Run[0])
 	case s.Only != nil:
-		if cases = slices.DeleteFunc(cases, func(c plan.Case) bool { return !s.Selects(c.Name) }); len(cases) == 0 {
-			return nil, rig.Faultf(rig.NoCases, "no case of the suite matches %q", s.Only)
+		var unmatched []string
+		if cases, unmatched = s.Pick(cases, s.Only); len(unmatched) > 0 {
+			return nil, rig.Faultf(rig.NoCases, "no case of the suite matches %q", unmatched)
 		}
 	}
 	return cases, nil

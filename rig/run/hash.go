@@ -1,9 +1,12 @@
 package run
 
 import (
+	"context"
 	"sync"
 	"syscall"
+	"time"
 
+	"hilrig/devices/host"
 	"hilrig/rig/evidence"
 )
 
@@ -18,6 +21,15 @@ func versionOf(path string) (fileVersion, error) {
 	var stat syscall.Stat_t
 	err := syscall.Stat(path, &stat)
 	return fileVersion{stat.Dev, stat.Ino, stat.Size, stat.Ctim}, err
+}
+
+// settledVersion returns a file's version, if it exists, once any write would
+// change it. Before Linux 6.13 a file's times move only with the kernel's tick.
+func settledVersion(ctx context.Context, path string) fileVersion {
+	const tick = 10 * time.Millisecond
+	version, _ := versionOf(path)
+	_ = host.Until(ctx, func() bool { return time.Since(time.Unix(version.changed.Unix())).Abs() > 2*tick })
+	return version
 }
 
 // hash returns a program's SHA-256, reading each version of it once.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"hilrig/devices"
@@ -36,6 +37,7 @@ type job struct {
 	coverage *coverage
 	control  func() string // runs the suite's control, if it has one
 	judge    *judge.Judge  // set once it has output to judge
+	masked   rig.Criteria  // the judge's, with *** for each secret
 	rows     []rig.Result
 	listed   []string
 }
@@ -76,7 +78,7 @@ func (j *job) forCase(c *plan.Case) {
 	}
 	switch formatted := s.Criteria.Format != ""; {
 	case formatted && c.Program != "":
-		j.Prefix = c.Name + "/"
+		j.Prefix, j.Criteria.Wanted = c.Name+"/", c.Wanted
 	case formatted && s.NamesCase():
 		j.Case, j.Criteria.Cases = c.Name, []string{c.Name}
 	default:
@@ -125,7 +127,7 @@ func faultOf(err error, reason rig.Reason) *rig.Fault {
 // startJudge fills in the job's patterns and readies its judge.
 func (j *job) startJudge() *rig.Fault {
 	var err error
-	j.Criteria = j.vars.FillCriteria(j.Criteria)
+	j.masked, j.Criteria = j.vars.Masked().FillCriteria(j.Criteria), j.vars.FillCriteria(j.Criteria)
 	j.judge, err = judge.New(j.Criteria)
 	return faultOf(err, rig.Prepare)
 }
@@ -159,7 +161,29 @@ func (r *runner) finish(j *job) {
 		j.judge, _ = judge.New(j.Criteria)                                    // so it has no pattern to refuse
 	}
 	j.rows, j.listed = j.judge.Results(&j.Job), j.judge.Listed()
+	j.hideSecrets()
 	r.publish(j)
+}
+
+// hideSecrets takes the secrets out of the job's patterns. One that matched is
+// in the log already, and stays so that a replay gives the same rows.
+func (j *job) hideSecrets() {
+	hide := func(pattern *string, masked string) {
+		if *pattern == masked || j.judge.Matched(*pattern) {
+			return
+		}
+		for i := range j.rows {
+			j.rows[i].Detail = strings.ReplaceAll(j.rows[i].Detail, *pattern, masked)
+		}
+		*pattern = `\b\B(?:` + masked + ")" // which no line matches either
+	}
+	c := &j.Criteria
+	for i, e := range j.masked.Expect[:len(c.Expect)] {
+		hide(&c.Expect[i].Output, e.Output)
+		hide(&c.Expect[i].Never, e.Never)
+	}
+	hide(&c.Proof, j.masked.Proof)
+	c.Record = j.masked.Record // it decides no verdict
 }
 
 // publish is the part of finish that follows the judging.

@@ -174,7 +174,12 @@ func (p *program) launch(ctx context.Context) *rig.Fault {
 		if report = j.vars.Fill(s.Report); !filepath.IsAbs(report) {
 			report = filepath.Join(p.command.Dir, report)
 		}
-		stale, _ = versionOf(report) // none is best
+		lease, err := p.claimReport(ctx, report)
+		if err != nil {
+			return faultOf(err, rig.Prepare)
+		}
+		defer lease.Release()
+		stale = settledVersion(ctx, report)
 	}
 	w := p.watch(j)
 	stdout, stderr := w.stream("stdout.log", j.judge.Stdout()), w.stream("stderr.log", j.judge.Stderr())
@@ -206,6 +211,13 @@ func (p *program) launch(ctx context.Context) *rig.Fault {
 		j.fail(p.keepReport(j, report))
 	}
 	return nil
+}
+
+// claimReport makes jobs that name one report file take turns, so that none is
+// judged by what another wrote.
+func (p *program) claimReport(ctx context.Context, path string) (*host.Lease, error) {
+	defer time.AfterFunc(time.Second, func() { p.Progress.Stage(p.job.ID, "waiting for another job that writes "+path) }).Stop()
+	return host.LeasePath(ctx, filepath.Clean(path))
 }
 
 func endingOf(exit host.Exit) rig.Ending {
