@@ -252,3 +252,6 @@ func fieldsOf(t reflect.Type) *fields {
 	fieldCache.Store(t, found)
 	return found
 }
+
+// KeysOf lists the keys that a struct takes, sorted.
+func KeysOf(t reflect.Type) []string { return slices.Sorted(maps.Keys(fieldsOf(t).keys)) }

@@ -67,6 +67,14 @@ type ConsoleOptions struct {
 	Drops *bool `yaml:"drops"`
 }
 
+type flashOptions struct {
+	Timeout rig.Duration `yaml:"timeout"`
+}
+
+type powerOptions struct {
+	OffTime rig.Duration `yaml:"off_time"`
+}
+
 // Line is one of a board's named lines.
 type Line struct {
 	*Device[devices.Line]
@@ -128,25 +136,23 @@ func (b *Bench) loadBoard(name string, raw yamlfile.Raw, table drivers) (*Board,
 }
 
 func (b *Board) loadRoles(k boardKeys, table drivers) (err error) {
-	if b.Console, err = device("console", k.Console, table.consoles, &b.ConsoleOptions, "wait", "pace", "newline", "echo", "drops"); err != nil {
+	if b.Console, err = device("console", k.Console, table.consoles, &b.ConsoleOptions); err != nil {
 		return err
 	}
 	if err := b.ConsoleOptions.Check(); err != nil {
 		return k.Console.Errorf("console: %v", err)
 	}
 	b.ConsoleOptions.Wait = cmp.Or(b.ConsoleOptions.Wait, console.DefaultWait)
-	var shared struct {
-		OffTime rig.Duration `yaml:"off_time"`
-		Timeout rig.Duration `yaml:"timeout"`
-	}
-	if b.Flash, err = device("flash", k.Flash, table.flashers, &shared, "timeout"); err != nil {
+	var flashing flashOptions
+	if b.Flash, err = device("flash", k.Flash, table.flashers, &flashing); err != nil {
 		return err
 	}
-	b.FlashTimeout = cmp.Or(time.Duration(shared.Timeout), DefaultFlashTimeout)
-	if b.Power, err = device("power", k.Power, table.switches, &shared, "off_time"); err != nil {
+	b.FlashTimeout = cmp.Or(time.Duration(flashing.Timeout), DefaultFlashTimeout)
+	var switching powerOptions
+	if b.Power, err = device("power", k.Power, table.switches, &switching); err != nil {
 		return err
 	}
-	if b.OffTime = time.Duration(shared.OffTime); !k.QEMU.Given() {
+	if b.OffTime = time.Duration(switching.OffTime); !k.QEMU.Given() {
 		b.OffTime = cmp.Or(b.OffTime, DefaultOffTime)
 	}
 	if err := b.loadMeter(k.Meter, table); err != nil {
@@ -156,7 +162,7 @@ func (b *Board) loadRoles(k boardKeys, table drivers) (err error) {
 	return k.Lines.each("line", b.At.Key("lines"), func(name string, raw yamlfile.Raw) (err error) {
 		line := &Line{Pulse: DefaultPulse}
 		b.Lines[name] = line
-		line.Device, err = device("line", raw, table.lines, line, "pulse")
+		line.Device, err = device("line", raw, table.lines, line)
 		return err
 	})
 }

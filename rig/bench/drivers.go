@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 
 	"hilrig/devices"
@@ -135,9 +136,9 @@ func keys[T, K any, P interface {
 	return k, yamlfile.Into(raw, k, shared...)
 }
 
-// device reads one role. The keys named by shared belong to every driver of
-// the role, and go into options. A role that the file leaves out gives nil.
-func device[T, O any](role string, raw yamlfile.Raw, rows map[string]row[T], options *O, shared ...string) (*Device[T], error) {
+// device reads one role. The keys of options belong to every driver of
+// the role, and go there. A role that the file leaves out gives nil.
+func device[T, O any](role string, raw yamlfile.Raw, rows map[string]row[T], options *O) (*Device[T], error) {
 	if !raw.Given() {
 		return nil, nil
 	}
@@ -151,7 +152,7 @@ func device[T, O any](role string, raw yamlfile.Raw, rows map[string]row[T], opt
 		return nil, raw.Key("driver").Errorf("%s", yamlfile.Unknown(role+" driver", d.Driver, slices.Sorted(maps.Keys(rows))))
 	}
 	var err error
-	if d.Keys, err = decode(raw, append(shared, "driver")); err != nil {
+	if d.Keys, err = decode(raw, append(yamlfile.KeysOf(reflect.TypeFor[O]()), "driver")); err != nil {
 		return nil, err
 	}
 	if err := d.Check(); err != nil {

@@ -7,7 +7,6 @@ import (
 	"hilrig/devices"
 	"hilrig/devices/nic"
 	"hilrig/profiles/yamlfile"
-	"hilrig/rig"
 )
 
 // NIC is one of the host's network interfaces.
@@ -21,21 +20,21 @@ type NIC struct {
 	At      yamlfile.At
 }
 
+type nicKeys struct {
+	nic.Config `yaml:",inline"`
+	Power      yamlfile.Raw `yaml:"power"`
+}
+
 func loadNIC(name string, raw yamlfile.Raw, table drivers) (*NIC, error) {
-	var keys struct {
-		nic.Config `yaml:",inline"`
-		Power      yamlfile.Raw `yaml:"power"`
-	}
+	var keys nicKeys
 	if err := yamlfile.Into(raw, &keys); err != nil {
 		return nil, err
 	}
 	if err := keys.Check(); err != nil {
 		return nil, raw.Errorf("NIC %s: %v", name, err)
 	}
-	var shared struct {
-		OffTime rig.Duration `yaml:"off_time"`
-	}
-	power, err := device("power", keys.Power, table.switches, &shared, "off_time")
+	var shared powerOptions
+	power, err := device("power", keys.Power, table.switches, &shared)
 	return &NIC{name, keys.Config, power, cmp.Or(time.Duration(shared.OffTime), DefaultOffTime), raw.At}, err
 }
 
