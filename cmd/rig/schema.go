@@ -1,0 +1,36 @@
+package main
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"hilrig/profiles/yamlfile"
+	"hilrig/rig/bench"
+	"hilrig/rig/plan"
+)
+
+func schemaCommand() *cobra.Command {
+	schemas := map[string]func() *yamlfile.Schema{"bench": bench.Schema, "profile": plan.Schema}
+	return &cobra.Command{
+		Use:   "schema bench|profile",
+		Short: "Print the JSON Schema of a file, for completion in editors",
+		Long: `Print the JSON Schema of a bench file or a profile. Editors that use the YAML
+language server complete and check keys once the file begins with:
+
+  # yaml-language-server: $schema=profile.schema.json`,
+		Example:   "  rig schema profile > profile.schema.json",
+		Args:      exactly("bench or profile"),
+		ValidArgs: slices.Sorted(maps.Keys(schemas)),
+		RunE: func(c *cobra.Command, args []string) error {
+			schema := schemas[args[0]]
+			if schema == nil {
+				return errors.New(yamlfile.Unknown("kind of file", args[0], c.ValidArgs))
+			}
+			return printJSON(os.Stdout, schema())
+		},
+	}
+}
