@@ -3,8 +3,9 @@ REVISION := $(shell git describe --always --dirty --abbrev=12 2>/dev/null || ech
 LINT_VERSION := v2.15.0
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rig/golangci-lint-$(LINT_VERSION)/golangci-lint
 PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
 
-.PHONY: build install demo test lint bench
+.PHONY: build install demo test lint bench package
 
 build: needs-build
 	$(GO) build -ldflags '-X main.revision=$(REVISION)' -o bin/rig ./cmd/rig
@@ -26,6 +27,10 @@ lint: needs-build $(LINT)
 
 bench: needs-bench build
 	$(GO) test -p 1 -run '^$$' -bench . -benchtime 5x -timeout 1h ./...
+
+package: needs-package build
+	rm -rf dist
+	GO=$(GO) cmd/rig/packaging/build bin/rig dist $(ARCHES)
 
 needs-%:
 	@GO=$(GO) .ci/install $*
