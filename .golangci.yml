@@ -85,6 +85,11 @@ linters:
           files: ["${config-path}/rig/report/**", "${config-path}/rig/history/**", "!$test"]
           allow: [hilrig/captures, hilrig/firmware/zephyr, hilrig/rig$, hilrig/rig/evidence, hilrig/rig/judge]
           deny: *module
+        qualify:
+          list-mode: lax
+          files: ["${config-path}/rig/qualify/**", "!$test"]
+          allow: [hilrig/devices$, hilrig/firmware, hilrig/profiles, hilrig/rig$, hilrig/rig/action, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
+          deny: *module
         fixtures:
           list-mode: lax
           files: ["${config-path}/rig/**", "!$test"]

@@ -26,6 +26,7 @@ var commands = []struct {
 		listCommand,
 		// run
 		packCommand,
+		qualifyCommand,
 	}},
 	{"Work on a bench:", []func() *cobra.Command{
 		discoverCommand,

@@ -36,12 +36,9 @@ func (s *selection) load(profile string) (*plan.Plan, *control.Controller, error
 	if err != nil {
 		return nil, nil, err
 	}
-	options := plan.Options{Set: map[string]string{}, Twister: twister}
-	for _, pair := range s.set {
-		name, value, found := strings.Cut(pair, "=")
-		if options.Set[name] = value; !found {
-			return nil, nil, fmt.Errorf("--set %s: write NAME=VALUE", pair)
-		}
+	options := plan.Options{Twister: twister}
+	if options.Set, err = parameters(s.set); err != nil {
+		return nil, nil, err
 	}
 	p, err := plan.Load(profile, options)
 	if err != nil {
@@ -99,4 +96,16 @@ func (s *selection) command(profile string) []string {
 		command = append(command, "--set", name+"="+plan.Vars{name: value}.Masked()[name])
 	}
 	return command
+}
+
+// parameters reads the values of --set.
+func parameters(pairs []string) (map[string]string, error) {
+	set := map[string]string{}
+	for _, pair := range pairs {
+		name, value, found := strings.Cut(pair, "=")
+		if set[name] = value; !found {
+			return nil, fmt.Errorf("--set %s: write NAME=VALUE", pair)
+		}
+	}
+	return set, nil
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/rig"
+	"hilrig/rig/qualify"
 	"hilrig/rig/report"
 	"hilrig/rig/run"
 )
@@ -19,11 +20,13 @@ func verifyCommand() *cobra.Command {
 
 It exits 0 only for a run that is intact and passed. A folder that was changed
 exits 1; an intact one exits as its run did. A run that was killed shows the
-results that it had saved, and never passes.`,
+results that it had saved, and never passes. RUN may also be a unit's
+certificate.html, which is then checked against its run.`,
 		Args: exactly("RUN"),
 	}
 	asJSON := jsonFlag(c)
 	c.RunE = func(_ *cobra.Command, args []string) error {
+		args[0] = qualify.RunFolder(args[0])
 		verify := run.Verify
 		if report.IsMerged(args[0]) {
 			verify = verifyMerged
@@ -32,10 +35,11 @@ results that it had saved, and never passes.`,
 		if err != nil {
 			return err
 		}
-		if *asJSON {
+		certificate, problems := qualify.Audit(args[0])
+		if v.Problems = append(v.Problems, problems...); *asJSON {
 			err = printJSON(os.Stdout, v)
 		} else {
-			printVerification(v, args[0])
+			printVerification(v, args[0], certificate)
 		}
 		if err != nil {
 			return err
@@ -47,7 +51,7 @@ results that it had saved, and never passes.`,
 	return c
 }
 
-func printVerification(v *run.Verification, dir string) {
+func printVerification(v *run.Verification, dir, certificate string) {
 	colours := paletteFor(os.Stdout)
 	if len(v.Problems) > 0 {
 		for _, problem := range v.Problems[:min(len(v.Problems), maxListed)] {
@@ -61,5 +65,8 @@ func printVerification(v *run.Verification, dir string) {
 		fmt.Printf("Verified: the manifest holds, and %s judged again gave the same results.\n", count(v.Jobs, "job"))
 	} else {
 		fmt.Printf("The run has no final report. Its %s judged again gave the same results.\n", count(v.Jobs, "saved job"))
+	}
+	if certificate != "" {
+		fmt.Println(oneLine(certificate))
 	}
 }
