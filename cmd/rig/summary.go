@@ -174,13 +174,17 @@ func (s summary) verdict(report *rig.Report) {
 			text += "; the run is incomplete"
 		}
 	}
+	word := strings.ToUpper(string(report.Verdict))
 	if report.Sweep != nil && !report.Sweep.Complete {
+		if report.Verdict == rig.Pass {
+			word = "PARTIAL " + word
+		}
 		text += "; not one complete sweep:"
 		for _, caveat := range report.Sweep.Caveats {
 			text += "\n  " + oneLine(caveat)
 		}
 	}
-	fmt.Fprintf(s, "\n%s: %s\n", s.status(report.Verdict, strings.ToUpper(string(report.Verdict))), text)
+	fmt.Fprintf(s, "\n%s: %s\n", s.status(report.Verdict, word), text)
 }
 
 // word is a status in capitals, padded to line up.

@@ -84,7 +84,7 @@ func (d *diagnoser) diagnose(verdicts []verdict) (findings []Finding) {
 	}
 	for _, series := range d.series {
 		nights := d.nights[series]
-		if f, length := d.present(nights, grounds != ""); length > 0 {
+		if f, length := d.present(nights, grounds != "", len(spells) > 0); length > 0 {
 			findings, nights = joinFinding(findings, f), nights[:len(nights)-length]
 		}
 		for _, n := range nights[d.windowIn(nights):] {
@@ -120,6 +120,10 @@ func (d *diagnoser) flakiness(nights []night) (proof string, spells []int) {
 			if length++; n.flags&wavered != 0 && n.run >= d.from {
 				proof = "it both passed and failed within one run"
 			}
+			// Among twins, the failure may move to another board as its spell on one ends.
+			if n.run >= d.from && n.sound && n.good != nil && i+1 < len(nights) && nights[i+1].bad != nil && d.passedOn(&nights[i+1], n.bad) {
+				spells = append(spells, n.run)
+			}
 			continue
 		}
 		if length > 0 && nights[i-1].run >= d.from && nights[i-1].flags&unbuilt == 0 {
@@ -135,8 +139,21 @@ func (d *diagnoser) flakiness(nights []night) (proof string, spells []int) {
 	return proof, spells
 }
 
-// present explains a case that failed in its latest run, and returns how many nights that covers.
-func (d *diagnoser) present(nights []night, flaky bool) (f Finding, length int) {
+// passedOn reports whether a night has a pass on the target of an earlier sheet.
+func (d *diagnoser) passedOn(n *night, earlier *sheet) bool {
+	for _, v := range n.verdicts {
+		if s := d.sheets[v.sheet]; s.run != n.run {
+			break
+		} else if s.series == earlier.series && s.Target == earlier.Target {
+			return v.outcome.passed()
+		}
+	}
+	return false
+}
+
+// present explains a case that failed in its latest run, and returns how many
+// nights that covers. lapsed is a case that has had a short spell of failure before.
+func (d *diagnoser) present(nights []night, flaky, lapsed bool) (f Finding, length int) {
 	last := nights[len(nights)-1]
 	if last.bad == nil || last.run < d.from {
 		return f, 0
@@ -164,6 +181,8 @@ func (d *diagnoser) present(nights []night, flaky bool) (f Finding, length int) 
 		f.Cause, f.Detail = NeverPassed, "has failed in every run that gave it a verdict, "+counted(len(streak))
 	case sameSource(before[start-1].good, streak[0].bad):
 		f.Detail += ", but passed before with the same sources; look at the bench and the tools"
+	case lapsed && len(streak) <= shortSpell && streak[0].flags&unbuilt == 0:
+		f.Detail += ", but has failed briefly before"
 	default:
 		f.Cause = Regression
 	}

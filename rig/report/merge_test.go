@@ -1,15 +1,12 @@
 package report
 
 import (
-	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"pgregory.net/rapid"
 
@@ -17,96 +14,6 @@ import (
 	"hilrig/rig"
 	"hilrig/rig/evidence"
 )
-
-const commit = "3f2a9c1d5e7b4a6c8d0e1f2a3b4c5d6e7f8a9b0c"
-
-var epoch = time.Unix(0, frames.Epoch).UTC()
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func file(t testing.TB, name, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
-
-func contentOf(t testing.TB, path ...string) string {
-	t.Helper()
-	data, err := os.ReadFile(filepath.Join(path...))
-	must(t, err)
-	return string(data)
-}
-
-// rowsOf reads rows written as "SUITE/CASE TARGET [REASON]". Targets named dk… are boards, and qemu is a simulator.
-func rowsOf(lines ...string) (rows []rig.Result) {
-	for _, line := range lines {
-		words := append(strings.Fields(line), "")
-		suite, name, _ := strings.Cut(words[0], "/")
-		reason := rig.Reason(words[2])
-		row := rig.Result{Attempt: 1, Suite: suite, Case: name, Target: words[1], Kind: rig.Host, Status: reason.Status(), Reason: reason}
-		if strings.HasPrefix(row.Target, "dk") {
-			row.Kind, row.Platform = rig.Hardware, "nrf52840dk"
-		} else if row.Target == "qemu" {
-			row.Kind = rig.Simulated
-		}
-		rows = append(rows, row)
-	}
-	return rows
-}
-
-func wholeRun(id string) rig.Run {
-	return rig.Run{ID: id, Name: id, Complete: true, Selection: "all", Started: epoch, Source: rig.Source{Revision: commit}, Command: []string{"rig", "run", "nightly.yaml"}}
-}
-
-func reportOf(run rig.Run, rows []rig.Result) *rig.Report {
-	for i := range rows {
-		rows[i].Run = run.ID
-	}
-	return rig.NewReport([]rig.Run{run}, rows)
-}
-
-// sealed writes a run folder. The functions add to it first.
-func sealed(t testing.TB, run rig.Run, rows []rig.Result, fill ...func(*evidence.Folder)) string {
-	t.Helper()
-	f, err := evidence.Create(t.TempDir())
-	must(t, err)
-	defer f.Close()
-	must(t, f.Append(&rig.Event{Time: run.Started, Type: rig.RunStarted, Run: &run}))
-	for _, add := range fill {
-		add(f)
-	}
-	report := reportOf(run, rows)
-	must(t, f.SealAfter(report, func() error { return Write(f.Dir, report) }))
-	return f.Dir
-}
-
-func merged(t testing.TB, args ...string) (*rig.Report, string) {
-	t.Helper()
-	inputs := make([]Input, len(args))
-	for i, arg := range args {
-		var err error
-		inputs[i], err = ParseInput(arg, Labels{})
-		must(t, err)
-	}
-	out := t.TempDir()
-	report, err := Merge(t.Context(), inputs, out)
-	must(t, err)
-	return report, out
-}
-
-func outline(rows []rig.Result) string {
-	var words []string
-	for _, row := range rows {
-		words = append(words, row.ID()+"="+cmp.Or(string(row.Reason), "pass"))
-	}
-	return strings.Join(words, " ")
-}
 
 const (
 	junitText = `<testsuite><testcase classname="Fifo" name="Put"/><testcase classname="Fifo" name="Get"><failure message="empty"/></testcase></testsuite>`
@@ -352,28 +259,4 @@ func FuzzInput(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) { checkAnyInput(t, t.TempDir(), content) })
-}
-
-func TestDiff(t *testing.T) {
-	before := rowsOf("s/breaks dk1", "s/fixed dk1 crash", "s/skips dk1", "s/gone dk1", "s/unflashed dk1", "s/old dk1 timeout", "s/idle dk1", "s/host host", "t dk1 flash")
-	after := rowsOf("s/breaks dk2", "s/breaks dk2 assertion", "s/fixed dk2", "s/skips dk2 declared", "s/unflashed dk2 flash", "s/old dk2 timeout", "s/idle dk2", "s/host dk2", "t/a dk2")
-	before[6].Measurements = []rig.Measurement{{Name: "current", Value: 10}, {Name: "voltage", Value: 3.3}}
-	after[6].Measurements = []rig.Measurement{{Name: "current", Value: 11}, {Name: "current", Value: 13}, {Name: "voltage", Value: 3.31}}
-	narrowed := wholeRun("b")
-	narrowed.Selection = "--board dk2"
-	d := Compare(reportOf(wholeRun("a"), before), reportOf(narrowed, after), 0.05)
-	var got []string
-	for _, changes := range [][]Change{d.NewFailures, d.NewFaults, d.Fixes, d.NewSkips, d.Vanished, d.Added} {
-		var names []string
-		for _, c := range changes {
-			names = append(names, c.Case)
-		}
-		got = append(got, fmt.Sprint(names))
-	}
-	if want := "[s/breaks] [s/unflashed] [s/fixed t] [s/skips] [s/gone s/host] [s/host t/a]"; strings.Join(got, " ") != want || d.StillBad != 1 {
-		t.Errorf("got %s and %d still bad, want %s", got, d.StillBad, want)
-	}
-	if !slices.Equal(d.Measurements, []Movement{{"s/idle", "dk2", "current", "", 10, 12}}) || len(d.Caveats) != 1 {
-		t.Errorf("moved: %v; caveats: %q", d.Measurements, d.Caveats)
-	}
 }

@@ -34,8 +34,7 @@ func (p *reportPage) multicast() {
 		}
 		t := r.traffic
 		for _, f := range t.Findings {
-			p.HTML(`<div class="card cause blocked">`)
-			p.HTML(`<b>%s</b> <span class="soft">%s</span><br>%s<br><span class="soft">%s</span></div>`, spaced(f.Cause), f.Place.String(), f.Detail, f.Fix)
+			p.HTML(`<div class="card finding blocked"><b>%s</b> <span class="soft">%s</span><br>%s<br><span class="soft">What to do: %s</span></div>`, spaced(f.Cause), f.Place.String(), f.Detail, f.Fix)
 		}
 		if len(t.Streams)+len(t.Memberships) > 0 {
 			p.plots(r)
@@ -90,7 +89,8 @@ func (p *reportPage) lossPlot(s *trace.Stream, x func(bucket int) float64) {
 	}
 	const lossHeight = 22.0
 	height, most, mostLost := plotHeight, uint32(1), uint32(1)
-	for _, b := range s.Series {
+	bars, each := barsOf(s)
+	for _, b := range bars {
 		most, mostLost = max(most, b.Packets), max(mostLost, b.Lost)
 	}
 	if s.Lost > 0 {
@@ -98,17 +98,38 @@ func (p *reportPage) lossPlot(s *trace.Stream, x func(bucket int) float64) {
 	}
 	p.HTML(`</figcaption><svg class="loss" viewBox="0 0 1000 %s" role="img" aria-label="Packets over time"><path class="rule" d="M0 %sH1000"/>`,
 		coordinate(height+1), coordinate(plotHeight))
-	for i, b := range s.Series {
-		width := max(1, x(i+1)-x(i)-1)
+	for i, b := range bars {
+		left := x(i * each)
+		width := max(1, x((i+1)*each)-left-1)
 		if b.Packets > 0 {
 			h := max(1, (plotHeight-6)*float64(b.Packets)/float64(most))
-			p.rectangle("bar", x(i), plotHeight-h, width, h, Count(int(b.Packets), "packet"))
+			p.rectangle("bar", left, plotHeight-h, width, h, Count(int(b.Packets), "packet"))
 		}
 		if b.Lost > 0 {
-			p.rectangle("bar fail", x(i), plotHeight+1, width, max(3, lossHeight*float64(b.Lost)/float64(mostLost)), Grouped(int(b.Lost))+" lost")
+			p.rectangle("bar fail", left, plotHeight+1, width, max(3, lossHeight*float64(b.Lost)/float64(mostLost)), Grouped(int(b.Lost))+" lost")
 		}
 	}
 	p.HTML("</svg></figure>")
+}
+
+// barsOf joins a stream's buckets until a bar holds a few packets, as empty ones between them would look like loss.
+func barsOf(s *trace.Stream) (bars []trace.Bucket, each int) {
+	const perBar = 3
+	first, last := slices.IndexFunc(s.Series, func(b trace.Bucket) bool { return b.Packets > 0 }), 0
+	for i, b := range s.Series {
+		if b.Packets > 0 {
+			last = i
+		}
+	}
+	each = min(1+perBar*(last-max(first, 0))/max(int(s.Packets), 1), 1+len(s.Series)/20)
+	for part := range slices.Chunk(s.Series, each) {
+		var bar trace.Bucket
+		for _, b := range part {
+			bar.Packets, bar.Lost = bar.Packets+b.Packets, bar.Lost+b.Lost
+		}
+		bars = append(bars, bar)
+	}
+	return bars, each
 }
 
 func (p *reportPage) rectangle(class string, x, y, width, height float64, title string) {

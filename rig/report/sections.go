@@ -30,7 +30,7 @@ func (p *reportPage) acrossTargets() {
 func (p *reportPage) cases() {
 	p.HTML(`<noscript><p class="soft">The matrix needs scripts. <a href="%s">%s</a> has every result.</p></noscript>
 <div class="scripted" hidden><div class="tools" id="filters">
-<input id="search" class="control" type="search" placeholder="Search names, reasons and details (press /)" aria-label="Search cases">
+<input id="search" class="control" type="search" placeholder="Search cases (press /)" aria-label="Search cases">
 <select id="target" class="control" aria-label="Target"><option value="">All targets</option></select>
 <select id="finding" class="control" aria-label="Finding"><option value="">Any finding</option></select>
 </div><div class="card sheet"><table id="grid"><thead></thead><tbody></tbody></table></div>
