@@ -1,6 +1,10 @@
 package air
 
-import "hash/crc32"
+import (
+	"hash/crc32"
+
+	"hilrig/devices/radio"
+)
 
 // radiotapFields gives the alignment and size of each field, up to the last that is read.
 var radiotapFields = [...]struct{ align, size int }{
@@ -70,18 +74,7 @@ func (f *Frame) radiotapHeader(b []byte) (flags byte) {
 }
 
 func (f *Frame) tune(mhz int) {
-	switch f.Frequency = uint32(mhz) * 1000; {
-	case mhz == 2484:
-		f.Channel = 14
-	case mhz == 5935:
-		f.Channel = 2
-	case mhz >= 2412 && mhz < 2484:
-		f.Channel = (mhz - 2407) / 5
-	case mhz > 5000 && mhz < 5935:
-		f.Channel = (mhz - 5000) / 5
-	case mhz > 5950 && mhz <= 7115:
-		f.Channel = (mhz - 5950) / 5
-	}
+	f.Frequency, f.Channel = uint32(mhz)*1000, radio.WiFiChannel(mhz)
 }
 
 func (f *Frame) wifi(b []byte, _ bool) {

@@ -20,6 +20,7 @@ import (
 	"hilrig/captures"
 	"hilrig/devices"
 	"hilrig/rig"
+	"hilrig/rig/control"
 )
 
 // defaultMaxSize keeps a forgotten capture from filling the disk.
@@ -31,23 +32,29 @@ type captureFlags struct {
 	span    time.Duration
 	asJSON  *bool
 	guarded bool // the size cap is the default one
+
+	reach   *reach
+	channel *int
+	radios  []string // those of the arguments that hold has
+	hold    *control.Hold
 }
 
 func captureCommand() *cobra.Command {
 	o := &captureFlags{tap: captures.TapOptions{Ring: captures.LargeRing}}
 	c := &cobra.Command{
-		Use:   "capture [NETNS:]IF...",
-		Short: "Record interfaces into one pcapng file",
-		Long: "Record interfaces into one pcapng file, in time order, until Ctrl-C or a limit.\n" +
+		Use:   "capture [NETNS:]IF|RADIO...",
+		Short: "Record interfaces and radios into one pcapng file",
+		Long: "Record interfaces and the bench's radios into one pcapng file, in time order, until Ctrl-C or a limit.\n" +
 			"It exits 3 if any packet was lost.",
 		Example: "  rig capture eth0 --group 239.1.1.1 --for 5m\n" +
 			"  rig capture tx:eth0 rx:eth0 --out both.pcapng\n" +
+			"  rig capture sniffer eth0 --channel 20\n" +
 			"  rig capture eth0 --rotate 100M --keep 20",
 		RunE: func(c *cobra.Command, specs []string) error {
 			if err := o.check(specs); err != nil {
 				return err
 			}
-			return o.capture(c.Context(), specs)
+			return o.withRadios(c.Context(), specs, func() error { return o.capture(c.Context(), specs) })
 		},
 	}
 	flags := c.Flags()
@@ -72,12 +79,16 @@ func captureCommand() *cobra.Command {
 		}
 		return err
 	})
+	channel := flags.Int("channel", 0, "tune the radios to this `NUMBER`, in place of the bench file's")
 	c.PreRun = func(*cobra.Command, []string) {
+		if flags.Changed("channel") {
+			o.channel = channel
+		}
 		if o.guarded = !flags.Changed("max-size") && o.out.Keep == 0 && o.out.Path != "-"; o.guarded {
 			o.out.MaxSize = defaultMaxSize
 		}
 	}
-	o.asJSON = jsonFlag(c)
+	o.reach, o.asJSON = reachFlags(c), jsonFlag(c)
 	return c
 }
 
@@ -169,7 +180,10 @@ func (o *captureFlags) check(specs []string) error {
 }
 
 // openSource opens what one argument names.
-func (o *captureFlags) openSource(spec string) (devices.Tap, error) {
+func (o *captureFlags) openSource(ctx context.Context, spec string) (devices.Tap, error) {
+	if slices.Contains(o.radios, spec) {
+		return o.hold.Tap(ctx, spec)
+	}
 	tap, err := captures.OpenTap(spec, o.tap)
 	if err != nil {
 		return nil, err
@@ -184,7 +198,7 @@ func (o *captureFlags) capture(ctx context.Context, specs []string) error {
 	for i, spec := range specs {
 		all.Go(func() {
 			sources[i].Name = spec
-			sources[i].Tap, failures[i] = o.openSource(spec)
+			sources[i].Tap, failures[i] = o.openSource(ctx, spec)
 		})
 	}
 	all.Wait()

@@ -17,8 +17,9 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Run the built-in example, with no hardware",
 		Long: `Run the built-in example: a host suite, firmware on a QEMU board with its
-multicast recorded, and an imported report. It needs qemu-system-arm but not
-root, and it runs in a private network. rig init writes it out to edit.`,
+multicast recorded, a scenario with an emulated sniffer, and an imported report.
+It needs qemu-system-arm but not root, and it runs in a private network.
+rig init writes it out to edit.`,
 		Args: exactly(),
 	}
 	r.outputFlags(c)

@@ -49,3 +49,6 @@ func (c Config) mayDisturb(l links) error {
 	return fmt.Errorf("%s carries this machine's default route, so rig leaves it alone; "+
 		"to change it anyway, set allow_default_route: true for it in the bench file", l.self.Attrs().Name)
 }
+
+// MayDisturb refuses if an interface of this namespace carries the default route, unless the keys allow that.
+func (c Config) MayDisturb(name string) error { return place{Name: name}.visit(c.mayDisturb) }

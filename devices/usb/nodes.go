@@ -27,6 +27,10 @@ const (
 	GPIO   Kind = "gpio"
 	I2C    Kind = "i2c-dev"
 	Raw    Kind = "usb" // the device itself, which Open uses
+
+	WiFi      Kind = "ieee80211"
+	WPAN      Kind = "ieee802154"
+	Bluetooth Kind = "bluetooth"
 )
 
 // patterns says where each kind lies below an interface's folder.
@@ -38,8 +42,8 @@ func (k Kind) patterns() []string {
 		return []string{"*:*/hidraw/*"}
 	case Disk:
 		return []string{"host*/target*/*/block/*"}
-	case NIC:
-		return []string{"net/*"}
+	case NIC, WiFi, WPAN, Bluetooth:
+		return []string{string(k) + "/*"}
 	case GPIO:
 		return []string{"gpiochip*", "*:*/gpiochip*", "ttyUSB*/gpiochip*"}
 	case I2C:

@@ -63,7 +63,12 @@ func allDrivers() drivers {
 			"scpi":   keys[devices.Meter, scpiMeter],
 		},
 		radios: map[string]row[devices.Radio]{
-			// radios
+			"wifi":      keys[devices.Radio, wifiRadio],
+			"wpan":      keys[devices.Radio, wpanRadio],
+			"hci":       keys[devices.Radio, hciRadio],
+			"nrf802154": keys[devices.Radio, nordicRadio],
+			"kiss":      keys[devices.Radio, kissRadio],
+			"extcap":    keys[devices.Radio, extcapRadio],
 		},
 	}
 }

@@ -21,5 +21,6 @@ func TestEveryDriverCanBeExamined(t *testing.T) {
 	examinable(t, "power", table.switches)
 	examinable(t, "flash", table.flashers)
 	examinable(t, "line", table.lines)
+	examinable(t, "meter", table.meters)
 	examinable(t, "radio", table.radios)
 }

@@ -127,10 +127,7 @@ func newMatcher(a *action.Packets, linkType uint16) (*matcher, error) {
 	m.bytes, _ = a.Bytes()                // checked
 	m.group, _ = netip.ParseAddr(a.Group) // likewise
 	if air.Radio(linkType) != "" {
-		if a.Protocol != "" || a.Group != "" || a.Port != 0 || a.VLAN != 0 {
-			return nil, fmt.Errorf("%s is a radio, so protocol, group, port and vlan do not apply", a.On)
-		}
-		return m, nil
+		return m, checkRadioKeys(a, linkType)
 	}
 	if a.Channel != nil || !slices.Contains([]string{"", "query", "report", "leave"}, a.Type) {
 		return nil, fmt.Errorf("%s is a NIC, so it has no channel, and type is one of query, report and leave", a.On)
@@ -143,10 +140,15 @@ func newMatcher(a *action.Packets, linkType uint16) (*matcher, error) {
 
 // matches counts a frame with a bad checksum only where none may be seen.
 func (m *matcher) matches(f devices.Frame) bool {
+	r := &m.frame
+	isRadio := r.Decode(m.linkType, f.Data, f.Length)
+	if isRadio {
+		f.Data = r.Data // the capture's own header was never on the air
+	}
 	if m.Way != "any" && (f.Way == devices.Outbound) != (m.Way == "out") || !bytes.Contains(f.Data, m.bytes) || !bytes.Contains(f.Data, []byte(m.Text)) {
 		return false
 	}
-	if r := &m.frame; r.Decode(m.linkType, f.Data, f.Length) {
+	if isRadio {
 		same := func(want, got string) bool { return want == "" || strings.EqualFold(want, got) }
 		return same(m.Type, r.Type) && same(m.Source, r.Source.String()) && same(m.Dest, r.Dest.String()) &&
 			(m.Channel == nil || *m.Channel == r.Channel) && (m.Never || !r.BadChecksum)

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"hilrig/captures/air"
 	"hilrig/devices"
 	"hilrig/devices/console"
 	"hilrig/rig"
@@ -181,4 +183,23 @@ func (h *Hold) checkHearing(ctx context.Context, a *action.Packets) error {
 		}
 		return nil
 	})
+}
+
+// checkRadioKeys refuses those that no frame of a radio's link type could match.
+func checkRadioKeys(a *action.Packets, linkType uint16) error {
+	types := air.Types(linkType)
+	switch {
+	case a.Protocol != "" || a.Group != "" || a.Port != 0 || a.VLAN != 0:
+		return fmt.Errorf("%s is a radio, so protocol, group, port and vlan do not apply", a.On)
+	case a.Channel != nil && !air.HasChannel(linkType):
+		return fmt.Errorf("the frames of %s give no channel", a.On)
+	case a.Type != "" && !slices.Contains(types, strings.ToLower(a.Type)):
+		return fmt.Errorf("%s has no frames of type %q; use one of %s", a.On, a.Type, strings.Join(types, ", "))
+	}
+	for _, address := range []string{a.Source, a.Dest} {
+		if fits, examples := air.AddressForm(linkType, address); !fits && address != "" {
+			return fmt.Errorf("%q is no address on %s; write one as %s", address, a.On, examples)
+		}
+	}
+	return nil
 }

@@ -57,7 +57,11 @@ func models() []model {
 		{matches: func(d usb.Device) bool { return power.YKUSHPorts()[d.ID] > 0 }, kind: Relay, driver: "ykush", keys: "port: 1"},
 		{matches: id(power.LCUSHIDID), kind: Relay, driver: "lcus", keys: "relay: 1"},
 
-		{matches: id(0x1915_154b, 0x1915_522a), kind: Radio},
+		{matches: id(0x1915_154b), kind: Radio, driver: "nrf802154", keys: "channel: 11"},
+		{matches: id(0x1915_522a), kind: Radio, driver: "extcap", keys: `run: [nrf_sniffer_ble.sh], interface: "${port}-None"`},
+		{matches: has(usb.WiFi), kind: Radio, driver: "wifi"},
+		{matches: has(usb.WPAN), kind: Radio, driver: "wpan"},
+		{matches: has(usb.Bluetooth), kind: Radio, driver: "hci"},
 		{matches: func(d usb.Device) bool { return d.ID.Vendor() == 0x1915 && d.Product == "PPK2" }, kind: Meter},
 
 		{matches: vendor(0x1366), kind: Board, driver: "jlink"},

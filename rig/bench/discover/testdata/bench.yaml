@@ -52,6 +52,12 @@ nics:
   # 0bda:8153 LAN 000001 on port 1-12, now enx00e04c680001
   nic1: {usb_serial: "000001"}
 
+radios:
+  # 1915:154b nRF 802154 Sniffer E1A2B3 on port 1-13
+  radio1: {driver: nrf802154, usb_serial: "E1A2B3", channel: 11}
+  # 1915:522a nRF Sniffer for Bluetooth LE C4D5 on port 1-14
+  radio2: {driver: extcap, usb_serial: "C4D5", run: [nrf_sniffer_ble.sh], interface: "${port}-None"}
+
 # Relays. Copy a line to the board that each one feeds:
 #   16c0:05df USBRelay2 on port 1-9
 #     power: {driver: dcttech, usb_port: "1-9", relay: 1}
@@ -62,11 +68,7 @@ nics:
 #   10c4:ea90 CP2112 CP1 on port 1-11
 #     lines: {reset: {driver: gpio, usb_serial: "CP1", line: 0, active: low}}
 
-# Radio sniffers:
-#   1915:154b nRF 802154 Sniffer E1A2B3 on port 1-13
-#   1915:522a nRF Sniffer for Bluetooth LE C4D5 on port 1-14
-
-# Meters:
+# Meters that rig has no driver for:
 #   1915:c00a PPK2 F00D on port 1-15
 
 # Hubs. rig doctor tells whether a port that a board names has its own switch:

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"hilrig/rig/action"
+	"hilrig/rig/bench"
+	"hilrig/rig/control"
+)
+
+// withRadios holds those of the names that are the bench's radios while use
+// runs, and then restores them.
+func (o *captureFlags) withRadios(ctx context.Context, names []string, use func() error) error {
+	b, err := bench.Load(o.reach.bench)
+	if err != nil {
+		return err
+	}
+	o.radios = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return b.Radios[name] == nil })
+	switch f := o.tap.Filter; {
+	case len(o.radios) == 0 && o.channel != nil:
+		return errors.New("--channel is for a radio of the bench file; rig radio lists them")
+	case len(o.radios) == 0:
+		return use()
+	case len(o.radios) == len(names) && len(f.Groups)+len(f.Ports)+len(f.Protocols) > 0:
+		return errors.New("radio frames have no group, port or protocol to filter by; leave the filter out")
+	case os.Getenv(control.SocketVar) != "":
+		return fmt.Errorf("%s cannot be captured from inside a run or a lease; name it in the suite's capture", o.radios[0])
+	}
+	return o.reach.hold(ctx, control.Request{Devices: o.radios}, func(h *control.Hold) error {
+		for _, name := range o.radios {
+			if _, err := h.Do(ctx, action.Action{Radio: &action.Radio{Name: name, Channel: o.channel}}); err != nil {
+				return err
+			}
+		}
+		o.hold = h
+		return use()
+	})
+}
