@@ -56,9 +56,10 @@ func judgeCommand() *cobra.Command {
 		}
 		judged := make(chan error, 1)
 		var rows []rig.Result
+		var counted int
 		go func() { // a read from a pipe cannot be interrupted
 			var err error
-			rows, err = judgeLog(&job, args[0])
+			rows, counted, err = judgeLog(&job, args[0], !*asJSON && !*asRows)
 			judged <- err
 		}()
 		select {
@@ -78,27 +79,30 @@ func judgeCommand() *cobra.Command {
 		case *asRows:
 			printRows(os.Stdout, report)
 		default:
-			printSummary(os.Stdout, report)
+			printSummary(os.Stdout, report, counted)
 		}
 		return exitFor(report.Verdict)
 	}
 	return c
 }
 
-// judgeLog reads a log to its end, or until no more of it can matter.
-func judgeLog(job *rig.Job, path string) ([]rig.Result, error) {
+// judgeLog reads a log to its end, or until no more of it can matter. For
+// a summary, plain passes may be counted and have no row.
+func judgeLog(job *rig.Job, path string, summary bool) (rows []rig.Result, counted int, err error) {
 	log := os.Stdin
 	if job.Suite = "stdin"; path != "-" {
-		var err error
 		if log, err = os.Open(path); err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		defer log.Close()
 		job.Suite, job.Stdout = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), path
 	}
 	j, err := judge.New(job.Criteria)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
+	}
+	if summary {
+		j.CountPasses()
 	}
 	buffer := make([]byte, 64<<10)
 	for err == nil && j.State() != judge.Failed {
@@ -106,9 +110,9 @@ func judgeLog(job *rig.Job, path string) ([]rig.Result, error) {
 		n, err = log.Read(buffer)
 		_, _ = j.Stdout().Write(buffer[:n])
 	}
-	rows := j.Results(job)
+	rows = j.Results(job)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+		return nil, 0, err
 	}
-	return rows, nil
+	return rows, j.Counted(), nil
 }

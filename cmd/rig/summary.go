@@ -21,13 +21,20 @@ const (
 	maxDetailLines = 8
 )
 
-// printSummary writes a report for people: what went wrong and why, then
-// skips, then a line for each suite, then the verdict.
-func printSummary(f *os.File, report *rig.Report) { printSummaryIn(f, report, "") }
+// printSummary summarises the report of one log, which had counted more passes than rows.
+func printSummary(f *os.File, report *rig.Report, counted int) {
+	report.Summary.Pass += counted
+	summary{bufio.NewWriter(f), paletteFor(f), report.Results, "", counted}.print(report)
+}
 
-// printSummaryIn is printSummary for the run folder dir, whose logs it points to.
+// printSummaryIn summarises the run folder dir, and points to its logs.
 func printSummaryIn(f *os.File, report *rig.Report, dir string) {
-	s := summary{bufio.NewWriter(f), paletteFor(f), report.Results, dir}
+	summary{bufio.NewWriter(f), paletteFor(f), report.Results, dir, 0}.print(report)
+}
+
+// print writes a report for people: what went wrong and why, then skips, then
+// a line for each suite, then the verdict.
+func (s summary) print(report *rig.Report) {
 	defer s.Flush()
 	s.problems("Failed", func(r *rig.Result) bool { return r.Status == rig.Fail })
 	s.problems("Faults of the rig, not of the code", func(r *rig.Result) bool { return r.Status == rig.Error })
@@ -43,6 +50,8 @@ type summary struct {
 	palette
 	rows []rig.Result
 	dir  string
+	// counted passes belong to the one suite, and have no row.
+	counted int
 }
 
 // problems lists rows under a heading. Neighbours with one cause share an entry.
@@ -125,7 +134,7 @@ func (s summary) suites(runs []rig.Run) {
 		row := &s.rows[i]
 		k := key{row.Suite, row.Target}
 		if index[k] == nil {
-			index[k] = &line{key: k, notes: map[string]bool{}}
+			index[k] = &line{key: k, counts: rig.Summary{Pass: s.counted}, notes: map[string]bool{}}
 			lines = append(lines, index[k])
 			suiteWidth, targetWidth = max(suiteWidth, min(len(k.suite), 50)), max(targetWidth, min(len(k.target), 30))
 		}

@@ -29,6 +29,7 @@ type entry struct {
 	open                      bool  // an attempt has started and has no result
 	lost                      bool  // the output moved on without an attempt's result
 	hidden                    bool  // it is no row, as a parent test is not
+	indexed                   bool  // it is in byName, so it may be read again
 }
 
 // extras is what few entries have.
@@ -62,6 +63,11 @@ func (e *entry) setField(key, value string) {
 
 func (e *entry) bad() bool { return e.reason != "" && e.reason.Status().Bad() }
 
+// plain reports whether it is a pass that nothing more can be said of.
+func (e *entry) plain() bool {
+	return e.reason == "" && e.extras == nil && !e.open && !e.lost && !e.hidden && !e.indexed
+}
+
 func problem(reason rig.Reason, format string, args ...any) *entry {
 	return &entry{reason: reason, detail: fmt.Sprintf(format, args...)}
 }
@@ -76,6 +82,9 @@ type book struct {
 	problems []*entry
 	loose    entry // holds the skip markers and records of no case
 
+	counting bool // a plain pass gives its entry to the next case
+	counted  int  // passes that have done so
+
 	line     int    // being read
 	finished bool   // the final line has arrived, and no case has started since
 	stop     *entry // why nothing more is read
@@ -88,12 +97,19 @@ type book struct {
 // add makes a case, even if there is one of that name. With no name it is
 // named by its position.
 func (b *book) add(name string) *entry {
-	if len(b.cases) >= maxCases {
+	if b.size() >= maxCases {
 		b.abort(rig.Limit, "the output holds more cases than the limit of %d", maxCases)
 		return &entry{}
 	}
 	if name == "" {
-		name = "#" + strconv.Itoa(len(b.cases)+1)
+		name = "#" + strconv.Itoa(b.size()+1)
+	}
+	// The first of a series stays, so that the verdict still follows from the rows.
+	if n := len(b.cases); b.counting && n > 1 && b.cases[n-1].plain() && b.cases[n-2].plain() {
+		e := b.cases[n-1]
+		*e = entry{name: name, line: b.line}
+		b.counted++
+		return e
 	}
 	if len(b.spare) == 0 {
 		b.spare = make([]entry, min(len(b.cases)+1, 1024))
@@ -105,6 +121,8 @@ func (b *book) add(name string) *entry {
 	return e
 }
 
+func (b *book) size() int { return len(b.cases) + b.counted }
+
 // named returns the one case of that name, for formats that repeat cases.
 func (b *book) named(name []byte) *entry {
 	e := b.byName[string(name)]
@@ -113,7 +131,7 @@ func (b *book) named(name []byte) *entry {
 			b.byName = map[string]*entry{}
 		}
 		e = b.add(string(name))
-		b.byName[e.name] = e
+		b.byName[e.name], e.indexed = e, true
 	}
 	return e
 }

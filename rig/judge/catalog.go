@@ -105,7 +105,7 @@ func (e *entry) names(job *rig.Job) []string {
 
 // checkTotal holds whole output to Total.
 func (j *Judge) checkTotal(cases []*entry) {
-	b, ran := &j.book, 0
+	b, all, ran := &j.book, len(cases)+j.book.counted, j.book.counted
 	if b.line = 0; j.criteria.Total == 0 {
 		return
 	}
@@ -114,8 +114,8 @@ func (j *Judge) checkTotal(cases []*entry) {
 			ran++
 		}
 	}
-	if total := j.criteria.Total; total != len(cases) && total != ran {
-		b.disagree(len(cases) < total, "%d cases were reported, want %d", len(cases), total)
+	if total := j.criteria.Total; total != all && total != ran {
+		b.disagree(all < total, "%d cases were reported, want %d", all, total)
 	}
 }
 

@@ -115,6 +115,14 @@ func (j *Judge) compile() (err error) {
 	return err
 }
 
+// CountPasses lets the judge count a plain pass and keep no row for it, so that
+// a summary of any number of them takes flat memory. Call it before any write,
+// and only if the criteria name no case.
+func (j *Judge) CountPasses() { j.book.counting = true }
+
+// Counted returns how many passes have no row. Call it after Results.
+func (j *Judge) Counted() int { return j.book.counted }
+
 // Stdout takes a program's standard output or a board's console: any bytes,
 // cut anywhere. Writes never fail.
 func (j *Judge) Stdout() io.Writer { return &j.stdout }

@@ -55,6 +55,36 @@ func TestLiveEqualsReplay(t *testing.T) {
 	})
 }
 
+// TestCountingChangesNoVerdict draws a log from the lines of a sample, in any order.
+func TestCountingChangesNoVerdict(t *testing.T) {
+	all := append(samples(t), output{"tap", "1..3\nok\nok a\nok b {\n    ok\n    not ok\n    1..2\n}\nnot ok\nok # skip\nSKIP x\n"})
+	rapid.Check(t, func(r *rapid.T) {
+		s := rapid.SampledFrom(all).Draw(r, "sample")
+		text := strings.Join(rapid.SliceOfN(rapid.SampledFrom(strings.SplitAfter(s.text, "\n")), 0, 60).Draw(r, "lines"), "")
+		c := rig.Criteria{Format: s.format, Total: rapid.IntRange(0, 9).Draw(r, "total")}
+		summary := func(counting bool) (rig.Summary, rig.Status) {
+			j := fed(t, c, "")
+			if counting {
+				j.CountPasses()
+			}
+			_, _ = io.WriteString(j.Stdout(), text)
+			report := rig.NewReport(nil, j.Results(&rig.Job{Ending: exited(0)}))
+			report.Summary.Pass += j.Counted()
+			return report.Summary, report.Verdict
+		}
+		want, wantVerdict := summary(false)
+		if got, verdict := summary(true); got != want || verdict != wantVerdict {
+			r.Fatalf("got %s %+v, want %s %+v", verdict, got, wantVerdict, want)
+		}
+	})
+	j := fed(t, as("tap"), "")
+	j.CountPasses()
+	_, _ = io.WriteString(j.Stdout(), "1..1000\n"+strings.Repeat("ok\n", 1000))
+	if rows := j.Results(&rig.Job{Ending: exited(0)}); len(rows) != 2 || j.Counted() != 998 {
+		t.Errorf("%d rows and %d counted", len(rows), j.Counted())
+	}
+}
+
 func TestReplayNeedsItsEvidence(t *testing.T) {
 	if _, err := Replay(&rig.Job{Stdout: "gone", Ending: exited(0)}, fstest.MapFS{}); err == nil {
 		t.Error("a missing log was judged")

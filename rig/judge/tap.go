@@ -159,7 +159,10 @@ func (t *tap) point(depth int, text []byte, reason rig.Reason) {
 		name = strconv.AppendInt([]byte("#"), int64(n), 10)
 	}
 	t.number(level, n)
+	counting := t.counting
+	t.counting = counting && len(t.levels) == 1 // a subtest needs its cases until it ends
 	e := t.report(name, reason, why)
+	t.counting = counting
 	t.closeTo(depth, e)
 	if braced {
 		t.level(depth + 1).braced = e
