@@ -156,7 +156,7 @@ func parse[T any](name string, data []byte, out *T, strict bool) error {
 		return &Error{name, 0, fmt.Sprintf("the file is over the limit of %d MiB", MaxBytes>>20)}
 	}
 	var root *yaml.Node
-	data, restoreSlashes := hideSlashes(data)
+	data, restoreSlashes := hideSlashes(joinSurrogates(data))
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		err := documents.Decode(&document)
@@ -164,7 +164,7 @@ func parse[T any](name string, data []byte, out *T, strict bool) error {
 			break
 		}
 		if err != nil {
-			return syntaxError(name, err)
+			return syntaxError(name, data, err)
 		}
 		if top := document.Content[0]; isNull(top) {
 			continue
@@ -187,13 +187,30 @@ func parse[T any](name string, data []byte, out *T, strict bool) error {
 
 var syntaxText = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
-func syntaxError(name string, err error) error {
+func syntaxError(name string, data []byte, err error) error {
 	text, line := err.Error(), 0
 	if m := syntaxText.FindStringSubmatch(text); m != nil {
 		line, _ = strconv.Atoi(m[1])
 		text = text[len(m[0]):]
 	}
-	return &Error{name, line, "not valid YAML: " + text}
+	return &Error{name, line, "not valid YAML: " + text + slip(data, line)}
+}
+
+// slip names what is hard to see in the line of a syntax error, or next to it.
+func slip(data []byte, line int) string {
+	number := 0
+	for text := range bytes.Lines(data) {
+		switch number++; {
+		case number < line-1 || number > line+1:
+		case bytes.HasPrefix(bytes.TrimLeft(text, " "), []byte("\t")):
+			return fmt.Sprintf("; line %d is indented with a tab, so use spaces", number)
+		case bytes.ContainsRune(text, '\u00a0'):
+			return fmt.Sprintf("; line %d has a no-break space, so type it again", number)
+		case bytes.HasPrefix(text, []byte("```")):
+			return fmt.Sprintf("; line %d is a Markdown fence, so delete it", number)
+		}
+	}
+	return ""
 }
 
 // measure holds the expanded tree to the limits, which also ends alias loops.

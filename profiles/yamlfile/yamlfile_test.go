@@ -70,6 +70,9 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		"name: [a]":              "f:1: name must be a single value",
 		"parts:\n- a\n-":         "f:3: an item of parts is empty",
 		"name: a\n\tcount: 1":    "f:2: not valid YAML",
+		"env:\n\ta: b":           "line 2 is indented with a tab",
+		"name:\u00a0a\ncount: 1": "line 1 has a no-break space",
+		"```yaml\nname: a":       "line 1 is a Markdown fence",
 		"name: a\n---\ncount: 1": "f:2: a second YAML document",
 		"words: &a [*a]":         "limit of 64 levels",
 		bomb + "]":               "limit of 2000000 values",
@@ -94,6 +97,13 @@ func TestJSONReadsBack(t *testing.T) {
 			t.Fatalf("%s gave %+v, %v", data, got, err)
 		}
 	})
+}
+
+func TestJSONEscapesAnEmojiAsAPair(t *testing.T) {
+	var got sample
+	if err := Parse("f", []byte(`{"name": "\ud83d\ude00 \\ud83d\\ude00"}`), &got); err != nil || got.Name != "\U0001F600 "+`\ud83d\ude00` {
+		t.Errorf("got %q, %v", got.Name, err)
+	}
 }
 
 func FuzzParse(f *testing.F) {

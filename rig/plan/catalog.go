@@ -63,7 +63,7 @@ func (c *Catalog) read(s *Suite, params Vars) error {
 		return err
 	}
 	if c.Entries = file.Cases; len(c.Entries) == 0 {
-		return c.At.Errorf("catalog %s lists no cases", c.File)
+		return c.At.Errorf("catalog %s lists no cases", params.Fill(c.File))
 	}
 	names := caseNames{}
 	for i := range c.Entries {
