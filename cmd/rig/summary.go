@@ -37,7 +37,8 @@ func printSummaryIn(f *os.File, report *rig.Report, dir string) {
 func (s summary) print(report *rig.Report) {
 	defer s.Flush()
 	s.problems("Failed", func(r *rig.Result) bool { return r.Status == rig.Fail })
-	s.problems("Faults of the rig, not of the code", func(r *rig.Result) bool { return r.Status == rig.Error })
+	s.problems("Faults of the rig, not of the code", func(r *rig.Result) bool { return r.Status == rig.Error && r.Reason != rig.Reported })
+	s.problems("Errors that a report states", func(r *rig.Result) bool { return r.Reason == rig.Reported })
 	s.problems("Could not run", func(r *rig.Result) bool { return r.Status == rig.Blocked })
 	s.problems("Skipped", func(r *rig.Result) bool { return r.Status == rig.Skip || !r.Status.Bad() && len(r.Skips) > 0 })
 	s.findings(report)

@@ -20,6 +20,8 @@ func TestGtest(t *testing.T) {
 		trial{name: "a case is missing", criteria: g, stdout: without(pass, "Rssi"), end: exited(0), want: "Radio.Init" + rest + " =mismatch"},
 		trial{name: "the tally settles a damaged line", criteria: rig.Criteria{Format: "gtest", Firmware: true}, stdout: splice(t, pass, "OK ] Radio.Init", "K ] Radio.Init"), end: stopped, want: "Radio.Init Radio.Rssi" + rest},
 		trial{name: "brief", criteria: g, stdout: "[  FAILED  ] A.b/0, where GetParam() = 1 (0 ms)\n[==========] 2 tests from 1 test suite ran.\n[  PASSED  ] 1 test.\n", end: exited(1), want: "A.b/0=assertion #2"},
+		trial{name: "a suite's set-up fails", criteria: g, stdout: "a.cc:8: Failure\nno radio\n" + pass + "[  FAILED  ] 0 tests, listed below:\n", end: exited(1), want: "Radio.Init Radio.Rssi" + rest + " =assertion", says: "a.cc:8: Failure\nno radio"},
+		trial{name: "a listed test is disabled", criteria: rig.Criteria{Format: "gtest", Cases: []string{"A.DISABLED_b"}}, stdout: "[==========] Running 0 tests from 0 test suites.\n[  PASSED  ] 0 tests.\n", end: exited(0), want: "A.DISABLED_b=declared"},
 		trial{name: "an environment fails", criteria: g, stdout: pass + "[  FAILED  ] 0 tests, listed below:\n", end: stopped, want: "Radio.Init Radio.Rssi" + rest + " =assertion"},
 	)
 }
@@ -36,6 +38,7 @@ func TestUnity(t *testing.T) {
 		trial{name: "no tally", criteria: u, stdout: without(pass, "Tests"), end: exited(0), want: all + " =incomplete"},
 		trial{name: "verbose fixture", criteria: u, stdout: "Unity test run 1 of 1\nTEST(G, a) PASS\nTEST(G, b)f.c:3::FAIL: no\nIGNORE_TEST(G, c)\nTEST(G, d)hello\n PASS\n4 Tests 1 Failures 1 Ignored\nFAIL\n", end: exited(1), want: "G.a G.b=assertion G.c=declared G.d", says: "f.c:3: no"},
 		trial{name: "quiet fixture", criteria: u, stdout: "Unity test run 1 of 1\n..f.c:3:TEST(G, b):FAIL: no\n!\n3 Tests 1 Failures 1 Ignored\nFAIL\n", end: exited(1), want: "G.b=assertion #2 #3=declared"},
+		trial{name: "a message", criteria: u, stdout: "t.c:5:test_a:INFO: mode:FAIL safe\nt.c:4:test_a:PASS\n1 Tests 0 Failures 0 Ignored\nOK\n", end: exited(0), want: "test_a"},
 		trial{name: "parameters", criteria: u, stdout: "C:\\t.c:3:test_p(\"a:1:b\"):PASS (2 ms)\n1 Tests 0 Failures 0 Ignored\nOK\n", end: exited(0), want: `test_p("a:1:b")`},
 	)
 }
@@ -185,4 +188,13 @@ func TestListing(t *testing.T) {
 	if rows := j.Results(&rig.Job{Ending: exited(0)}); len(rows) != 0 || fmt.Sprint(j.Listed()) != "[b a]" {
 		t.Errorf("rows %v, ids %v", rows, j.Listed())
 	}
+}
+
+func TestAnErrorInJUnitBlamesTheProgramThatRan(t *testing.T) {
+	const threw = "<testsuite><testcase name='a'><error message='boom'/></testcase></testsuite>"
+	try(t,
+		trial{name: "on the host", criteria: as("junit"), job: rig.Job{Kind: rig.Host}, stdout: threw, end: exited(1), want: "a=assertion", says: "boom"},
+		trial{name: "with a board", criteria: as("junit"), job: rig.Job{Kind: rig.Hardware}, stdout: threw, end: exited(1), want: "a=reported"},
+		trial{name: "imported", criteria: as("junit"), job: rig.Job{Kind: rig.Host}, stdout: threw, end: stopped, want: "a=reported"},
+	)
 }

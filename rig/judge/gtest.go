@@ -2,6 +2,8 @@ package judge
 
 import (
 	"bytes"
+	"cmp"
+	"strings"
 
 	"hilrig/rig"
 )
@@ -10,6 +12,7 @@ import (
 type gtest struct {
 	*book
 	failure    excerpt // from the first failure or skip of the running case, or outside any
+	outside    string  // the first failure that belongs to no case, as in SetUpTestSuite
 	explaining bool
 	last       []byte
 	round      gtestRound
@@ -52,6 +55,9 @@ func (g *gtest) line(l *line) bool {
 func (g *gtest) tagged(tag, rest []byte) bool {
 	switch string(tag) {
 	case " RUN      ":
+		if g.running == nil && g.outside == "" && bytes.Contains(g.failure, []byte(": Failure")) {
+			g.outside = string(g.failure)
+		}
 		g.moveOn()
 		if g.round.ended {
 			g.round = gtestRound{}
@@ -107,12 +113,12 @@ func (g *gtest) result(rest []byte, reason rig.Reason) {
 	}
 	if n, tail, ok := number(name); ok && len(tail) == 0 { // "2 tests, listed below:"
 		if reason == rig.Assertion && (n == 0 || g.failures == 0 && len(g.round.lost) == 0) {
-			g.complain(rig.Assertion, "%s", joinLines("googletest reports a failure outside any case", g.failure.take()))
+			g.complain(rig.Assertion, "%s", joinLines("googletest reports a failure outside any case", cmp.Or(g.outside, g.failure.take())))
 		}
 		return
 	}
 	if hasSuffix(rest, "SetUpTestSuite or TearDownTestSuite") {
-		g.complain(rig.Assertion, "%s", joinLines(string(head(rest))+" failed", g.failure.take()))
+		g.complain(rig.Assertion, "%s", joinLines(string(head(rest))+" failed", cmp.Or(g.outside, g.failure.take())))
 		return
 	}
 	e := g.named(name)
@@ -152,12 +158,18 @@ func (g *gtest) tally(passed int) {
 	r.ended = true
 }
 
-func (g *gtest) end(*rig.Job) string {
+func (g *gtest) end(job *rig.Job) string {
 	if g.running != nil {
 		g.running.detail = joinLines(g.running.detail, g.failure.take())
 	}
 	if !g.finished {
 		return "googletest's closing tally"
+	}
+	// A listing names disabled tests, which a run need not mention.
+	for _, id := range job.Criteria.Cases {
+		if g.byName[id] == nil && (strings.HasPrefix(id, "DISABLED_") || strings.Contains(id, ".DISABLED_") || strings.Contains(id, "/DISABLED_")) {
+			g.finish(g.named([]byte(id)), rig.Declared, "disabled")
+		}
 	}
 	return ""
 }

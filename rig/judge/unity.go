@@ -82,7 +82,7 @@ func (u *unity) result(l *line, text []byte) bool {
 			}
 		}
 	}
-	if found < 0 {
+	if found < 0 || l.may(":INFO") && bytes.Contains(text[:at], []byte(":INFO:")) { // TEST_MESSAGE may say anything
 		return false
 	}
 	reason, message := unityResults[found].reason, text[at+len(unityResults[found].marker):]

@@ -37,6 +37,14 @@ func (j *Judge) decide(job *rig.Job) verdict {
 	for _, e := range v.cases {
 		j.conclude(e)
 	}
+	if j.document != nil && job.Kind == rig.Host && job.Ending.How != rig.Stopped {
+		// A program that ran with no board cannot blame the rig for what it threw.
+		for _, e := range slices.Concat(v.cases, b.problems) {
+			if e.reason == rig.Reported {
+				e.reason = rig.Assertion
+			}
+		}
+	}
 	cause := j.interruption(job, &v, missing)
 	if cause != nil && cause.reason == rig.Limit && len(v.cases) > maxRowsAtLimit {
 		cause.detail += fmt.Sprintf("; only its first %d cases are rows, and the log has the rest", maxRowsAtLimit)

@@ -42,7 +42,7 @@ func meaning(reason rig.Reason) string {
 		rig.Teardown:            "clean-up failed",
 		rig.InputsChanged:       "the sources changed during the run",
 		rig.Interrupted:         "the run did not finish",
-		rig.Reported:            "an imported file states an error",
+		rig.Reported:            "a report states an error",
 	}[reason]
 }
 
