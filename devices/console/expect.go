@@ -71,7 +71,9 @@ func (s *Stream) Expect(ctx context.Context, q Query) (Match, error) {
 	if err := w.run(ctx); err != nil {
 		return Match{}, err
 	}
-	if w.forbidden {
+	if w.forbidden && w.want != nil {
+		return w.match, &Unmet{true, fmt.Sprintf("`%s` came before `%s`; %s", q.Never, q.Want, w.saw())}
+	} else if w.forbidden {
 		return w.match, &Unmet{true, fmt.Sprintf("wanted never to see `%s`; saw %q", q.Never, shorten(w.match.Line))}
 	}
 	s.update(func() {

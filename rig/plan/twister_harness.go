@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"time"
 
 	"hilrig/firmware"
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
+	"hilrig/rig/action"
 )
 
 // harnesses holds, for each of Twister's harnesses, what makes a suite do the same.
@@ -18,6 +20,7 @@ var harnesses = map[string]func(*converter, *Suite, *zephyr.Definition) error{
 	"ztest":   judgedAs("ztest"),
 	"gtest":   judgedAs("gtest"),
 	"console": consoleHarness,
+	"shell":   shellHarness,
 	"pytest":  pytestHarness,
 }
 
@@ -52,6 +55,32 @@ func consoleHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
 		s.Criteria.Unordered = d.Config.Ordered != nil && !*d.Config.Ordered
 	}
 	return err
+}
+
+// shellHarness makes the suite one case of steps. Each command is typed at a
+// prompt, and its answer must come before the next one.
+func shellHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
+	if len(d.Config.Commands) == 0 {
+		return errors.New("the shell harness needs shell_commands or shell_commands_file")
+	}
+	prompt := Literal(regexp.QuoteMeta(s.Scenario.Prompt))
+	// A USB console misses the first prompt, so Enter asks for another.
+	enter := &action.Send{Expect: prompt, Every: rig.Duration(500 * time.Millisecond), Within: s.Timeout}
+	steps := []Step{{Where: "the wait for a prompt", Action: action.Action{Send: enter}}}
+	for _, command := range d.Config.Commands {
+		pattern, err := zephyr.GoPattern(command.Expected)
+		if err != nil {
+			return err
+		}
+		send := &action.Send{Line: Literal(command.Command), Expect: prompt, Within: s.Timeout}
+		where := fmt.Sprintf("the command %q", command.Command)
+		steps = append(steps, Step{Where: where, Action: action.Action{Send: send}})
+		if anything, _ := regexp.MatchString(pattern, ""); !anything {
+			send.Expect, send.Never = Literal("^(?:"+pattern+")"), prompt
+			steps = append(steps, Step{Where: where, Action: action.Action{Expect: &action.Expect{Output: prompt, Within: s.Timeout}}})
+		}
+	}
+	return s.UseScript(&Script{Cases: []Step{{Name: s.Name, Steps: steps}}}, Vars{})
 }
 
 // PytestBuild is the build folder as pytest sees it, below the work folder.
