@@ -10,6 +10,8 @@ import (
 	"hilrig/rig"
 )
 
+const bootBanner = "*** Booting "
+
 // firmware watches a Zephyr-style console for fatal errors and resets.
 type firmware struct {
 	fault *entry // the crash or reset that ended the job
@@ -43,8 +45,7 @@ func (f *firmware) dumping() bool { return f.dump.line != 0 }
 func (j *Judge) watchFirmware(l *line) bool {
 	f, c := j.firmware, &j.criteria
 	switch {
-	case l.has("*** Booting "):
-		j.boot(l)
+	case l.has(bootBanner): // see boot
 	case l.has("Jumping to the first image"): // an older MCUboot prints Zephyr's banner too
 		f.banners, f.handedOver = nil, true
 	case l.has("Reset board #"):
@@ -174,12 +175,15 @@ func (f *firmware) progress(running *entry, ignoreFaults bool) {
 // boot handles a banner. A bootloader and its application each print one.
 func (j *Judge) boot(l *line) {
 	f := j.firmware
-	rest, _ := l.after("*** Booting ")
+	rest, _ := l.after(bootBanner)
 	banner := string(head(rest))
 	switch {
 	case f.dumping() && !j.criteria.IgnoreFaults:
 		f.crash()
-	case f.progressed, slices.Contains(f.banners, banner), len(f.banners) > 8, j.format.whole && f.banners == nil && !f.handedOver && j.satisfied():
+	case f.progressed, slices.Contains(f.banners, banner), len(f.banners) > 8:
+		j.reset(l)
+	// What matched before the first banner was another boot's, unless a shell put off logging that banner.
+	case j.format.whole && f.banners == nil && !f.handedOver && !l.logged && j.satisfied():
 		j.reset(l)
 	}
 	f.banners = append(f.banners, banner)

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -168,6 +169,28 @@ func TestPatterns(t *testing.T) {
 	)
 	if row := tr.rows(t)[0]; row.Fields["rssi"] != "-70" || len(row.Measurements) != 1 || row.Measurements[0].Value != -70 {
 		t.Errorf("recorded %v and %v", row.Fields, row.Measurements)
+	}
+}
+
+func TestAFirstBannerIsNoReset(t *testing.T) {
+	try(t, trial{name: "expect", criteria: rig.Criteria{Firmware: true, Expect: []rig.Expect{{Output: "Booting"}}}, stdout: banner, end: stopped, want: "suite"})
+	const prompt, erase = "\x1b[1;32muart:~$ \x1b[m", "\x1b[8D\x1b[J"
+	for _, c := range []struct{ name, pattern, stdout, want string }{
+		{"the pattern is for the banner", "Booting Zephyr", banner, "suite"},
+		{"a shell logs it after its prompt", `uart:~\$`, prompt + "\r\n" + prompt + erase + banner + prompt, "suite"},
+		{"but not twice", `uart:~\$`, prompt + erase + banner + prompt + erase + banner, "suite=reset"},
+		{"and a match from before a boot does not count", "Hello", "Hello\r\n" + banner, "suite=reset"},
+	} {
+		for _, size := range []int{1, len(c.stdout)} {
+			criteria := rig.Criteria{Format: rig.FormatPatterns, Patterns: []string{c.pattern}, Firmware: true}
+			j := fed(t, criteria, "")
+			for piece := range slices.Chunk([]byte(c.stdout), size) {
+				_, _ = j.Stdout().Write(piece)
+			}
+			if got := outline(j.Results(&rig.Job{Suite: "suite", Criteria: criteria, Ending: stopped})); got != c.want {
+				t.Errorf("%s, %d bytes at a time: got %s, want %s", c.name, size, got, c.want)
+			}
+		}
 	}
 }
 

@@ -162,6 +162,9 @@ func (j *Judge) line(s *stream, l *line) {
 	if onBoard && j.firmware.fault != nil {
 		return
 	}
+	if onBoard && l.has(bootBanner) { // before the banner can meet a pattern itself
+		j.boot(l)
+	}
 	if s != &j.report {
 		j.watch(s, l)
 	}

@@ -14,6 +14,7 @@ type line struct {
 	text   []byte
 	padded []byte // text with its trailing blanks, for the user's patterns
 	number int
+	logged bool // a shell erased its prompt to print it
 	// seen[b] == stamp for each byte b of the line. Most searches end on this
 	// table, without a pass over the text. A stale match only costs that pass.
 	seen  [256]byte

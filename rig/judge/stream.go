@@ -80,8 +80,9 @@ func (s *stream) write(p []byte) {
 // emit hands a line to the judge, unless it is blank.
 func (s *stream) emit(text []byte) {
 	l := &s.line
+	s.pending, l.logged = s.pending[:0], false // text may be those bytes, which are no longer an unfinished line
 	if l.may("\x1b") || l.may("\x00") || l.may(byteOrderMark) {
-		text = plain(text)
+		l.logged, text = bytes.Contains(text, []byte(erasePrompt)), plain(text)
 	}
 	l.padded = text
 	for len(text) > 0 && (text[len(text)-1] == ' ' || text[len(text)-1] == '\t') {
@@ -92,7 +93,6 @@ func (s *stream) emit(text []byte) {
 		s.judge.line(s, l)
 		s.last = append(s.last[:0], head(text)...)
 	}
-	s.pending = s.pending[:0]
 	l.stamp++
 }
 
@@ -111,7 +111,10 @@ func (s *stream) unfinishedLine() []byte {
 	return plain(s.pending)
 }
 
-const byteOrderMark = "\ufeff"
+const (
+	byteOrderMark = "\ufeff"
+	erasePrompt   = "D\x1b[J" // the end of "move left, then erase"
+)
 
 // plain drops colours, cursor movements, NULs and a byte order mark.
 func plain(text []byte) []byte {
