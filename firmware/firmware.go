@@ -24,7 +24,7 @@ type Firmware struct {
 	ELF string
 	// Parts are in flash order. Native firmware has none.
 	Parts []Part
-	// Hashes maps the path of each image, or of the native program, to its SHA-256.
+	// Hashes maps the path of each image to its SHA-256. A native program is hashed by whoever starts it.
 	Hashes map[string]string
 }
 

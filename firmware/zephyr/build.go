@@ -43,8 +43,7 @@ func Load(path string, options Options) (*firmware.Firmware, error) {
 	if f.Native != "" {
 		f.ELF = f.Native
 		b.dropUnprintedRunID(f)
-		f.Hashes[f.Native], err = firmware.DigestFile(f.Native)
-		return f, err
+		return f, nil
 	}
 	if b != nil {
 		f.ELF = existing(filepath.Join(b.main, "zephyr", "zephyr.elf"))

@@ -116,7 +116,7 @@ func TestLoadNative(t *testing.T) {
 		dir:       {Platform: "native_sim/native/64", RunID: "abc", Native: dir + "/zephyr/zephyr.exe"},
 		"/bin/sh": {Platform: "native_sim", Native: "/bin/sh"},
 	} {
-		if f, err := zephyr.Load(path, zephyr.Options{}); err != nil || f.Identity != want || f.Parts != nil || f.Hashes[want.Native] == "" {
+		if f, err := zephyr.Load(path, zephyr.Options{}); err != nil || f.Identity != want || f.Parts != nil {
 			t.Errorf("%s: got %+v, %v", path, f, err)
 		}
 	}

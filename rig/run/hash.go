@@ -32,12 +32,20 @@ func settledVersion(ctx context.Context, path string) fileVersion {
 	return version
 }
 
-// hash returns a program's SHA-256, reading each version of it once.
-func (r *runner) hash(path string) (string, error) {
+// noteProgram records the SHA-256 of a program that the job runs. It reads each version of it once.
+func (r *runner) noteProgram(j *job, path string) error {
 	version, err := versionOf(path)
 	if err != nil {
-		return "", err
+		return err
 	}
-	sum, _ := r.hashes.LoadOrStore(version, sync.OnceValues(func() (string, error) { return evidence.HashFile(path) }))
-	return sum.(func() (string, error))()
+	hash, _ := r.hashes.LoadOrStore(version, sync.OnceValues(func() (string, error) { return evidence.HashFile(path) }))
+	sum, err := hash.(func() (string, error))()
+	if err != nil {
+		return err
+	}
+	if j.Hashes == nil {
+		j.Hashes = map[string]string{}
+	}
+	j.Hashes[path] = sum
+	return nil
 }

@@ -136,14 +136,9 @@ func (p *program) resolve(args []string) *rig.Fault {
 	if err != nil {
 		return faultOf(err, rig.Launch)
 	}
-	sum, err := p.hash(path)
-	if err != nil {
+	if err := p.noteProgram(j, path); err != nil {
 		return rig.Faultf(rig.Launch, "start %s: %v", args[0], err)
 	}
-	if j.Hashes == nil {
-		j.Hashes = map[string]string{}
-	}
-	j.Hashes[path] = sum
 	if filepath.Base(p.command.Args[0]) != p.command.Args[0] {
 		p.command.Args[0] = path // it is relative to the profile, wherever it runs
 	}

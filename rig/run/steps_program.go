@@ -53,6 +53,9 @@ func (s *scenario) startNative(ctx context.Context, w *witness, f *firmware.Firm
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
+	if err := s.r.noteProgram(s.j, f.Native); err != nil {
+		return err
+	}
 	s.j.Command = []string{f.Native}
 	s.programs[w.role].Use(host.Command{Args: s.j.Command, Dir: dir, Env: slices.Concat(s.environment(), s.j.env, pairs(s.j.suite.Env, s.j.vars))})
 	_, err := s.Do(ctx, action.Action{Power: &action.Power{Board: w.role, State: "on"}})

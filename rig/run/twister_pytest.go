@@ -52,6 +52,9 @@ func (p *program) leadPytest(ctx context.Context, e *equipment) (args []string, 
 	}
 	j.Hashes, j.env = f.Hashes, append(j.env, pythonPath(s))
 	if s.Native {
+		if err := p.noteProgram(j, f.Native); err != nil {
+			return nil, nil, faultOf(err, rig.Prepare)
+		}
 		kind := "native"
 		if s.Scenario.Arch == "unit" {
 			kind = "unit"
