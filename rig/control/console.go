@@ -98,7 +98,8 @@ func (h *Hold) Console(ctx context.Context, role string) (*Console, error) {
 // deadline passed while the console was away.
 func (c *Console) Next(ctx context.Context) (Chunk, error) {
 	chunk, err := c.reader.Next(ctx)
-	if gap := chunk.Gap; gap != nil && !gap.Expected && c.heard {
+	// Even a gap that falls within the flash cuts output short, once the new image has spoken.
+	if gap := chunk.Gap; gap != nil && c.heard {
 		c.missed = rig.Faultf(rig.Console, "%s: %v, and what the board printed then is lost", c.board.Name, gap)
 	}
 	c.heard = c.heard || len(chunk.Data) > 0
@@ -108,9 +109,13 @@ func (c *Console) Next(ctx context.Context) (Chunk, error) {
 	return chunk, c.board.fault(ctx, rig.Console, "", err)
 }
 
-// Missed describes a gap in the midst of what Next has returned, unless the rig
-// caused it. It is nil if there was none.
+// Missed describes a gap in the midst of what Next has returned. It is nil if there was none.
 func (c *Console) Missed() *rig.Fault { return c.missed }
+
+// Unpowered is the fault of a board whose switch reads off, or cannot be reached. It is nil otherwise.
+func (c *Console) Unpowered(ctx context.Context) error {
+	return c.board.unpowered(ctx, "it went off while the suite ran; check the switch, and what else drives it")
+}
 
 // Pending returns output that has already arrived, and never waits.
 func (c *Console) Pending() (Chunk, bool) { return c.reader.Pending() }

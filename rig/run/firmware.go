@@ -148,9 +148,11 @@ func (e *equipment) follow(ctx context.Context, console *control.Console) {
 		stop(context.DeadlineExceeded)
 	}
 	stop(nil)
-	if fault := <-ended; fault != nil && j.Ending.How == rig.TimedOut {
-		j.Ending = rig.Ending{How: rig.Cut}
-		j.fail(fault)
+	if fault := <-ended; j.Ending.How == rig.TimedOut {
+		if fault = cmp.Or(fault, faultOf(console.Unpowered(ctx), rig.Power)); fault != nil {
+			j.Ending = rig.Ending{How: rig.Cut}
+			j.fail(fault)
+		}
 	}
 	if late != nil && watching() {
 		j.fail(late)
