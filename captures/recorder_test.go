@@ -162,7 +162,7 @@ func TestStopReportsATapThatFailed(t *testing.T) {
 }
 
 func TestTextIsTheSameHoweverItIsCut(t *testing.T) {
-	stream := "one\r\n\r\ntwo\n" + strings.Repeat("x", MaxLine+1) + "\n\x00\xff\n<14>prompt> "
+	stream := "one\r\n\x1b[m\r\n\x1b[1;31mtwo\x1b[0m\n" + strings.Repeat("x", MaxLine+1) + "\n\x00\xff\n<14>prompt> "
 	want := []string{"one", "two", strings.Repeat("x", MaxLine), "x", "\x00\xff", "<14>prompt> "}
 	r, _ := newRecorder(t)
 	rapid.Check(t, func(rt *rapid.T) {

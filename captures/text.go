@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/charmbracelet/x/ansi"
+
 	"hilrig/captures/pcap"
 )
 
@@ -60,7 +62,8 @@ func (t *Text) Line(at time.Time, line string) error {
 
 // Write records a byte stream, cut anywhere, as lines. A line has the time at
 // which its first byte was written, or the first after a pause or an erasure,
-// since a prompt comes long before the rest. Empty lines are left out.
+// since a prompt comes long before the rest. Colour and cursor sequences, and
+// empty lines, are left out.
 func (t *Text) Write(b []byte) (int, error) { return t.WriteTimed(time.Now(), b) }
 
 // WriteTimed is Write for bytes that came at an earlier time.
@@ -90,7 +93,11 @@ func (t *Text) WriteTimed(now time.Time, b []byte) (int, error) {
 }
 
 func (t *Text) endLine() {
-	if line := bytes.Trim(t.partial, "\r"); len(line) > 0 {
+	line := t.partial
+	if bytes.IndexByte(line, ansi.ESC) >= 0 {
+		line = []byte(ansi.Strip(string(line)))
+	}
+	if line = bytes.Trim(line, "\r"); len(line) > 0 {
 		t.add(t.began, line)
 	}
 	t.partial = t.partial[:0]

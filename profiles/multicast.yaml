@@ -13,8 +13,10 @@ params:
   to: ${group}:${udp_port}  # for IPv6, [${group}]:${udp_port}
   count: 100
   max_lost: 0
+  interval: 20ms        # between datagrams; a small board has few buffers
   queries: 3
   queries_after_flap: 1 # 0 requires the board to rejoin unasked
+  filters: "yes"        # empty for a board that leaves it to the switch to keep other groups away
   boot_time: 10s
   reply_time: 5s
   # What to type, and patterns for what the firmware prints.
@@ -43,7 +45,7 @@ suites:
       - name: delivery
         steps:
           - &delivery
-            multicast: {from: "${nic}", group: "${raw:to}", count: "${count}", max_lost: "${max_lost}", within: "${reply_time}"}
+            multicast: {from: "${nic}", group: "${raw:to}", count: "${count}", interval: "${interval}", max_lost: "${max_lost}", within: "${reply_time}"}
       - name: queries
         steps:
           - repeat:
@@ -62,11 +64,18 @@ suites:
           - *delivery
       - name: leave
         steps:
-          - send: {line: "${raw:leave}", expect: "${raw:left}", within: "${reply_time}"}
+          - &leave
+            send: {line: "${raw:leave}", expect: "${raw:left}", within: "${reply_time}"}
           - packets: {on: "${nic}", type: leave, group: "${group}", source: "${source}", within: "${reply_time}"}
           - *query
           - packets: {on: "${nic}", type: report, group: "${group}", source: "${source}", never: true, within: 1s}
-          - multicast: {from: "${nic}", group: "${raw:to}", never: true}
           # A board that had hung would be just as silent.
+          - *join
+          - *report
+      - name: filter
+        given: filters
+        steps:
+          - *leave
+          - multicast: {from: "${nic}", group: "${raw:to}", interval: "${interval}", never: true}
           - *join
           - *delivery
