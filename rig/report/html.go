@@ -45,9 +45,9 @@ type reportPage struct {
 	unfolded   int
 }
 
-// WriteHTML writes the page for the results of the folder dir, whose evidence it quotes and links to.
-func WriteHTML(w io.Writer, dir string, report *rig.Report) error {
-	p := &reportPage{report: report, matrix: matrixOf(report.Results), findings: report.Findings, recordings: recordingsOf(dir, report)}
+// writeHTML writes the page for the results of the folder dir, whose evidence it quotes and links to.
+func writeHTML(w io.Writer, dir string, report *rig.Report, m *matrix) error {
+	p := &reportPage{report: report, matrix: m, findings: report.Findings, recordings: recordingsOf(dir, report)}
 	if report.Sweep == nil { // in one run, what never ran is plain from its skips
 		p.findings = slices.DeleteFunc(p.matrix.findings(report), func(f rig.Finding) bool { return f.Cause == NeverRun })
 	}

@@ -104,10 +104,10 @@ func Merge(ctx context.Context, inputs []Input, out string) (*rig.Report, error)
 			return nil, rig.Faultf(rig.Capture, "%s is incomplete: copy %s: %v", out, s.from, err)
 		}
 	}
-	report := combine(folder.Dir, kept)
+	report, m := combine(folder.Dir, kept)
 	err = errors.Join(evidence.WriteJSON(folder, evidence.MergeFile, kept), folder.Append(&rig.Event{Time: time.Now(), Type: rig.RunFinished}))
 	if err == nil {
-		err = folder.SealAfter(report, func() error { return Write(folder.Dir, report) })
+		err = folder.SealAfter(report, func() error { return write(folder.Dir, report, m) })
 	}
 	if err != nil {
 		return nil, rig.Faultf(rig.Capture, "%s is incomplete: %v", out, err)
@@ -126,7 +126,8 @@ func Remerge(dir string) (report *rig.Report, runs []string, err error) {
 			runs = append(runs, run)
 		}
 	}
-	return combine(dir, kept), runs, nil
+	report, _ = combine(dir, kept)
+	return report, runs, nil
 }
 
 func readMergeFile(dir string) (kept []Input, err error) {
@@ -236,7 +237,7 @@ func (s source) copyInto(folder *evidence.Folder) error {
 }
 
 // combine reads the copies in a merged folder.
-func combine(dir string, kept []Input) *rig.Report {
+func combine(dir string, kept []Input) (*rig.Report, *matrix) {
 	parts := make([]*part, len(kept))
 	var readers errgroup.Group
 	readers.SetLimit(runtime.GOMAXPROCS(0))
@@ -266,10 +267,9 @@ func combine(dir string, kept []Input) *rig.Report {
 	report := rig.NewReport(runs, all)
 	caveats := caveatsOf(report)
 	report.Sweep = &rig.Sweep{Complete: len(caveats) == 0, Caveats: caveats}
-	if s := report.Summary; s.Pass < len(report.Results) {
-		report.Findings = matrixOf(report.Results).findings(report)
-	}
-	return report
+	m := matrixOf(report.Results)
+	report.Findings = m.findings(report)
+	return report, m
 }
 
 // headOf returns the start of a file, or nothing if it cannot be read.

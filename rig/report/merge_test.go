@@ -226,7 +226,7 @@ func checkAnyInput(t rapid.TB, dir string, content []byte) {
 	if err := os.WriteFile(filepath.Join(dir, "in"), content, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	report := combine(dir, []Input{{Path: "in"}})
+	report, _ := combine(dir, []Input{{Path: "in"}})
 	for _, row := range report.Results {
 		if row.Status != row.Reason.Status() || row.Status.Rank() > report.Verdict.Rank() {
 			t.Fatalf("the verdict is %s, with the row %+v", report.Verdict, row)

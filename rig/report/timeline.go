@@ -152,8 +152,11 @@ func (r *recording) readJournal(dir string, rows []rig.Result) {
 
 func (r *recording) observe(o *rig.Observation) {
 	m := mark{At: r.at(o.Started), Seconds: o.Seconds, Text: o.Summary}
+	if image, _, _ := strings.Cut(strings.TrimPrefix(o.Summary, "flash "), ", "); o.Action == "flash" && filepath.IsAbs(image) {
+		m.Text = strings.Replace(m.Text, image, filepath.Base(image), 1) // a bar has no room for its folder
+	}
 	if o.Fault != nil {
-		m.Status, m.Text = o.Fault.Reason.Status(), o.Summary+": "+firstLine(o.Fault.Detail)
+		m.Status, m.Text = o.Fault.Reason.Status(), m.Text+": "+firstLine(o.Fault.Detail)
 	}
 	switch words := strings.Fields(o.Summary); {
 	case len(o.Series) > 0:
