@@ -31,16 +31,17 @@ BEGIN;
 CREATE TABLE folders (id INTEGER PRIMARY KEY, name TEXT UNIQUE, stamp TEXT, damage TEXT, began INTEGER, run TEXT);
 CREATE TABLE cases (id INTEGER PRIMARY KEY, name TEXT UNIQUE);
 CREATE TABLE sheets (id INTEGER PRIMARY KEY, folder INTEGER REFERENCES folders ON DELETE CASCADE,
-	head TEXT, cases BLOB, outcomes BLOB, milliseconds BLOB);
+	head TEXT, cases BLOB, outcomes BLOB);
+CREATE TABLE times (sheet INTEGER PRIMARY KEY REFERENCES sheets ON DELETE CASCADE, milliseconds BLOB);
 CREATE INDEX sheets_by_folder ON sheets (folder);
 CREATE TABLE problems (sheet INTEGER REFERENCES sheets ON DELETE CASCADE, case_id INTEGER, reason TEXT, detail TEXT,
 	PRIMARY KEY (sheet, case_id)) WITHOUT ROWID;
 CREATE TABLE measurements (sheet INTEGER REFERENCES sheets ON DELETE CASCADE, case_id INTEGER, name TEXT, unit TEXT, total REAL, n INTEGER,
 	PRIMARY KEY (sheet, case_id, name, unit)) WITHOUT ROWID;
-PRAGMA user_version = 1;
+PRAGMA user_version = 2;
 COMMIT;`
 
-const schemaVersion = 1
+const schemaVersion = 2
 
 var errStale = errors.New("its content is not what this rig writes")
 

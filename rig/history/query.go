@@ -6,8 +6,10 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"hilrig/rig"
 )
@@ -99,20 +101,13 @@ func (r *record) findings(q Query, only int) ([]Finding, error) {
 	for _, verdicts := range all {
 		r.dispute(verdicts)
 	}
-	findings, d := append([]Finding{}, r.sickBoards()...), diagnoser{record: r}
+	findings := append([]Finding{}, r.sickBoards()...)
 	if only > 0 {
 		findings = slices.DeleteFunc(findings, func(f Finding) bool {
 			return !slices.ContainsFunc(all[only], func(v verdict) bool { return v.outcome.failed() && r.sheets[v.sheet].Target == f.Targets[0] })
 		})
 	}
-	for id, verdicts := range all {
-		if verdicts != nil && (only == 0 || id == only) {
-			for _, f := range d.diagnose(verdicts) {
-				f.caseID = id
-				findings = append(findings, f)
-			}
-		}
-	}
+	findings = append(findings, r.diagnoseAll(all, only)...)
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return q.Board != "" && !slices.Contains(f.Targets, q.Board) })
 	describe, err := r.tx.Prepare("SELECT name, reason || iif(detail = '', '', ': ' || detail) FROM cases, problems WHERE id = case_id AND sheet = ? AND id = ?")
 	if err != nil {
@@ -126,21 +121,44 @@ func (r *record) findings(q Query, only int) ([]Finding, error) {
 			f.last, f.caseID = nil, 0
 		}
 	}
-	slices.SortStableFunc(findings, func(a, b Finding) int {
-		order := slices.Index(Causes, a.Cause) - slices.Index(Causes, b.Cause)
-		if a.Cause == Flaky {
-			order = cmp.Or(order, b.Bad-a.Bad)
+	slices.SortFunc(findings, func(a, b Finding) int {
+		if a.Cause != b.Cause {
+			return slices.Index(Causes, a.Cause) - slices.Index(Causes, b.Cause)
+		} else if a.Cause == Flaky && a.Bad != b.Bad {
+			return b.Bad - a.Bad
 		}
-		return cmp.Or(order, b.FirstBad.Started.Compare(a.FirstBad.Started), cmp.Compare(a.Case, b.Case))
+		return cmp.Or(b.FirstBad.Started.Compare(a.FirstBad.Started), cmp.Compare(a.Case, b.Case), slices.Compare(a.Targets, b.Targets), cmp.Compare(a.FirstBad.Folder, b.FirstBad.Folder))
 	})
 	return findings, nil
+}
+
+// diagnoseAll shares the cases out among the processors.
+func (r *record) diagnoseAll(all [][]verdict, only int) []Finding {
+	shares := make([][]Finding, runtime.GOMAXPROCS(0))
+	var workers sync.WaitGroup
+	for i := range shares {
+		workers.Go(func() {
+			d := diagnoser{record: r}
+			for id := i; id < len(all); id += len(shares) {
+				if all[id] == nil || only != 0 && id != only {
+					continue
+				}
+				for _, f := range d.diagnose(all[id]) {
+					f.caseID = id
+					shares[i] = append(shares[i], f)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return slices.Concat(shares...)
 }
 
 // points reads one case's results in the window.
 func (r *record) points(q Query, id int) (points []Point, err error) {
 	describe, err := r.tx.Prepare(`SELECT substr(milliseconds, 4 * ?3 + 1, 4), ifnull(reason, ''), ifnull(detail, ''),
 		EXISTS (SELECT 1 FROM measurements m WHERE m.sheet = ?1 AND m.case_id = ?2)
-		FROM sheets LEFT JOIN problems ON sheet = id AND case_id = ?2 WHERE id = ?1`)
+		FROM times LEFT JOIN problems p ON p.sheet = ?1 AND case_id = ?2 WHERE times.sheet = ?1`)
 	if err != nil {
 		return nil, err
 	}

@@ -174,7 +174,8 @@ func (w *writer) sheet(folder int64, d *draft) {
 	}
 	text, _ := json.Marshal(d.head) // it holds only strings and integers
 	cases, outcomes, milliseconds := pack(entries)
-	sheet := w.exec("INSERT INTO sheets VALUES (NULL, ?, ?, ?, ?, ?)", folder, string(text), cases, outcomes, milliseconds)
+	sheet := w.exec("INSERT INTO sheets VALUES (NULL, ?, ?, ?, ?)", folder, string(text), cases, outcomes)
+	w.exec("INSERT INTO times VALUES (?, ?)", sheet, milliseconds)
 	for id, e := range entries {
 		if e.worst.Status.Bad() {
 			w.exec("INSERT INTO problems VALUES (?, ?, ?, ?)", sheet, id, string(e.worst.Reason), firstLine(e.worst.Detail))

@@ -9,6 +9,18 @@ import (
 	"hilrig/rig"
 )
 
+func TestAPlaceAloneIsNoCause(t *testing.T) {
+	for detail, want := range map[string]string{
+		"fifo.cc:7\nValue of: full\nActual: false": "fifo.cc:7: Value of: full",
+		"fifo.cc:7: Failure\nValue of: full":       "fifo.cc:7: Value of: full",
+		"stuck at fifo.c:7\nlog":                   "stuck at fifo.c:7",
+	} {
+		if got := firstLine(detail); got != want {
+			t.Errorf("%q gave %q, want %q", detail, got, want)
+		}
+	}
+}
+
 func TestDiff(t *testing.T) {
 	before := rowsOf("s/breaks dk1", "s/fixed dk1 crash", "s/skips dk1", "s/gone dk1", "s/unflashed dk1", "s/old dk1 timeout", "s/idle dk1", "s/host host", "t dk1 flash")
 	after := rowsOf("s/breaks dk2", "s/breaks dk2 assertion", "s/fixed dk2", "s/skips dk2 declared", "s/unflashed dk2 flash", "s/old dk2 timeout", "s/idle dk2", "s/host dk2", "t/a dk2")

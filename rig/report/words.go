@@ -147,8 +147,14 @@ func moment(t time.Time) string {
 	return t.Format("2006-01-02 15:04:05 MST")
 }
 
+// firstLine sums a detail up. A line that is only a place, as googletest writes it, gets the next too.
 func firstLine(text string) string {
-	first, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	first, rest, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	place := strings.TrimSuffix(strings.TrimSuffix(first, ": Failure"), ": Skipped")
+	if file := strings.TrimRight(place, "0123456789"); file != place && strings.HasSuffix(file, ":") && !strings.Contains(file, " ") {
+		next, _, _ := strings.Cut(strings.TrimSpace(rest), "\n")
+		first = joined(": ", place, next)
+	}
 	return shortened(first, 300)
 }
 

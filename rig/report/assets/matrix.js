@@ -69,7 +69,8 @@
     const columns = target.value ? [+target.value] : [...data.targets.keys()];
     const headings = columns.map((c) => {
       const { name, kind, platform } = data.targets[c];
-      const heading = element("th", "", name || "the run", element("small", "", name ? kind : "as a whole"));
+      const parts = (name || "the run").split(/(?<=\/)/).flatMap((part) => [part, element("wbr", "")]);
+      const heading = element("th", "", ...parts, element("small", "", name ? kind : "as a whole"));
       heading.title = platform;
       return heading;
     });
