@@ -13,17 +13,23 @@ import (
 
 // Detach runs this program again under another name, with no arguments and no
 // terminal. Unlike what Start starts, it outlives rig, so it must end by
-// itself. It gets file as descriptor 3.
-func Detach(name string, file *os.File) error {
-	// It must not keep a pipe or a lock that rig's own caller passed down. Before Linux 5.11 it will.
-	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{name}, Dir: "/", ExtraFiles: []*os.File{file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+// itself. It gets files from descriptor 3 on. kill returns once it has gone.
+func Detach(name string, files ...*os.File) (kill func(), err error) {
+	KeepDescriptors() // It must not keep a pipe or a lock that rig's own caller passed down.
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{name}, Dir: "/", ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	if err := cmd.Start(); err != nil {
-		return err
+		return nil, err
 	}
-	go func() { _ = cmd.Wait() }() // only so that it leaves no zombie
-	return nil
+	gone := make(chan error, 1)
+	go func() { gone <- cmd.Wait() }()
+	return func() {
+		_ = cmd.Process.Kill() // fails if it has ended already
+		<-gone
+	}, nil
 }
+
+// KeepDescriptors keeps what this process inherited from its children. Before Linux 5.11 it cannot.
+func KeepDescriptors() { _ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) }
 
 // Foreground runs a person's own program on rig's terminal, and returns its
 // status as a shell does. Stop signals are passed on for it to act on, so that

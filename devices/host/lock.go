@@ -49,17 +49,28 @@ func TryLock(name string) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !l.try(unix.F_WRLCK, 0, 0) {
-		defer l.Release()
+	if err := l.take(name); err != nil {
+		l.Release()
+		return nil, err
+	}
+	return l, nil
+}
+
+// take locks the first byte. The others are the queue.
+func (l *Lease) take(name string) error {
+	if !l.try(unix.F_WRLCK, 0, 1) {
 		holder := make([]byte, 200)
 		n, _ := l.file.Read(holder)
 		said, _, _ := strings.Cut(string(holder[:n]), "\n")
-		return nil, &BusyError{name, cmp.Or(said, "another process")}
+		return &BusyError{name, cmp.Or(said, "another process")}
 	}
 	// Only a courtesy to those who wait. Arguments may hold secrets, so they stay out.
 	_, _ = fmt.Fprintf(l.file, "process %d of user %s\n", os.Getpid(), cmp.Or(os.Getenv("USER"), fmt.Sprint(os.Getuid())))
-	return l, nil
+	return nil
 }
+
+// File is for a child to inherit. The lease then lasts until Release, or until both have died.
+func (l *Lease) File() *os.File { return l.file }
 
 // Lock waits for TryLock to succeed. When ctx ends, the error names the holder.
 func Lock(ctx context.Context, name string) (l *Lease, err error) {

@@ -138,7 +138,8 @@ type Request struct {
 }
 
 // Hold waits until all that a request names is free, and takes it. It takes
-// all the locks or none, so holds cannot deadlock. An error is a *rig.Fault.
+// all the locks or none, so holds cannot deadlock, and those that wait for one
+// device get it in turn. An error is a *rig.Fault.
 func (c *Controller) Hold(ctx context.Context, r Request) (*Hold, error) {
 	for {
 		h, err := c.acquire(ctx, r)
@@ -162,11 +163,14 @@ func (c *Controller) Hold(ctx context.Context, r Request) (*Hold, error) {
 const lockPoll = 20 * time.Millisecond
 
 func (c *Controller) acquire(ctx context.Context, r Request) (*Hold, error) {
+	ticket := host.NewTicket()
+	defer ticket.Close()
 	for said := ""; ; {
 		c.mu.Lock()
 		freed := c.freed
-		h, err := c.tryAcquire(r)
+		h, err := c.tryAcquire(ticket, r)
 		c.mu.Unlock()
+		ticket.Settle()
 		busy, waiting := errors.AsType[*host.BusyError](err)
 		if !waiting {
 			return h, err
@@ -187,14 +191,14 @@ func (c *Controller) acquire(ctx context.Context, r Request) (*Hold, error) {
 	}
 }
 
-func (c *Controller) tryAcquire(r Request) (*Hold, error) {
+func (c *Controller) tryAcquire(ticket *host.Ticket, r Request) (*Hold, error) {
 	roles := slices.Sorted(maps.Keys(r.Boards))
 	choices, err := c.choices(r, roles)
 	if err != nil {
 		return nil, err
 	}
 	h := &Hold{controller: c, request: r, roles: roles, locks: locks{}, nics: map[string]*heldNIC{}}
-	chosen, err := h.locks.choose(c.bench, r.Devices, choices)
+	chosen, err := h.locks.choose(ticket, c.bench, r.Devices, choices)
 	if err != nil {
 		h.locks.keep(nil)
 		return nil, err

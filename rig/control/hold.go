@@ -17,7 +17,7 @@ import (
 	"hilrig/rig/bench"
 )
 
-// releaseLimit bounds the work of making boards safe.
+// releaseLimit bounds the work of making one board safe.
 const releaseLimit = 30 * time.Second
 
 // Hold is the sole use of some boards, NICs and radios, until Release. It is
@@ -28,6 +28,8 @@ type Hold struct {
 	locks      locks
 	roles      []string // sorted, and then those of adopted programs
 	boards     []*board // one for each role
+	// dismissGuard is nil for a hold that has no guard.
+	dismissGuard func()
 
 	observing sync.Mutex
 	release   sync.Once
@@ -51,6 +53,9 @@ func (h *Hold) add(role string, b *bench.Board) {
 func (h *Hold) open(ctx context.Context) (usable bool, err error) {
 	if h.Cause(); h.request.ByHand {
 		return true, nil
+	}
+	if err := h.guard(); err != nil {
+		return false, err
 	}
 	for _, name := range h.request.Devices {
 		if h.controller.bench.NICs[name] != nil {
@@ -133,14 +138,17 @@ func (h *Hold) Release() (err error) {
 		for _, b := range h.boards {
 			errs = append(errs, b.afterUse()) // which has a deadline of its own
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), releaseLimit)
-		defer cancel()
 		defer h.controller.forget(h)
 		for _, cleanup := range slices.Backward(h.cleanups) {
 			errs = append(errs, cleanup())
 		}
 		for _, b := range h.boards {
+			ctx, cancel := context.WithTimeout(context.Background(), releaseLimit)
 			errs = append(errs, b.close(ctx))
+			cancel()
+		}
+		if h.dismissGuard != nil {
+			h.dismissGuard()
 		}
 		if all := errors.Join(append(errs, h.closeNICs())...); all != nil {
 			err = &rig.Fault{Reason: rig.Teardown, Detail: strings.ReplaceAll(all.Error(), "\n", "; ")}

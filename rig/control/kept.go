@@ -58,7 +58,8 @@ func startHolder(path string) error {
 		return err
 	}
 	defer socket.Close()
-	return host.Detach(holderName, socket)
+	_, err = host.Detach(holderName, socket)
+	return err
 }
 
 // kept is a device that the holder has open for this process.

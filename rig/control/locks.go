@@ -14,14 +14,14 @@ type locks map[string]*host.Lease
 
 // choose locks the named devices, and a board for each role. A *host.BusyError
 // means that it may work later.
-func (l locks) choose(b *bench.Bench, devices []string, choices [][]*bench.Board) ([]*bench.Board, error) {
+func (l locks) choose(ticket *host.Ticket, b *bench.Bench, devices []string, choices [][]*bench.Board) ([]*bench.Board, error) {
 	var needed []string
 	for _, name := range devices {
 		names, err := b.Locks(name)
 		if err != nil {
 			return nil, rig.Faultf(rig.MissingPrerequisite, "%v; add it to the bench file", err)
 		}
-		if err := l.take(name, names); err != nil {
+		if err := l.take(ticket, name, names); err != nil {
 			return nil, err
 		}
 		needed = append(needed, names...)
@@ -29,7 +29,7 @@ func (l locks) choose(b *bench.Bench, devices []string, choices [][]*bench.Board
 	// Each round that meets a busy board tries again without it.
 	for {
 		chosen := assign(choices)
-		busy, err := l.takeBoards(chosen)
+		busy, err := l.takeBoards(ticket, chosen)
 		if err == nil {
 			for _, board := range chosen {
 				needed = append(needed, board.Locks...)
@@ -47,21 +47,21 @@ func (l locks) choose(b *bench.Bench, devices []string, choices [][]*bench.Board
 }
 
 // takeBoards returns the first board that it cannot lock.
-func (l locks) takeBoards(boards []*bench.Board) (*bench.Board, error) {
+func (l locks) takeBoards(ticket *host.Ticket, boards []*bench.Board) (*bench.Board, error) {
 	for _, b := range boards {
-		if err := l.take(b.Name, b.Locks); err != nil {
+		if err := l.take(ticket, b.Name, b.Locks); err != nil {
 			return b, err
 		}
 	}
 	return nil, nil
 }
 
-func (l locks) take(owner string, names []string) error {
+func (l locks) take(ticket *host.Ticket, owner string, names []string) error {
 	for _, name := range names {
 		if l[name] != nil {
 			continue
 		}
-		lease, err := host.TryLock(name)
+		lease, err := ticket.TryLock(name)
 		if busy, waiting := errors.AsType[*host.BusyError](err); waiting {
 			return &host.BusyError{Name: owner, Holder: busy.Holder}
 		} else if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"hilrig/devices/host"
 	"hilrig/rig"
 	"hilrig/rig/bench"
 )
@@ -106,4 +107,64 @@ func TestAssignFindsAWayIfThereIsOne(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A nightly asks for its board again as soon as it has let go.
+func TestWaitersAreServedInTurn(t *testing.T) {
+	nightly := bare(t, "a")
+	first := holdOne(t, nightly, Want{})
+	served := make(chan int, 3)
+	var all sync.WaitGroup
+	for i := range 3 {
+		queued := make(chan struct{})
+		waiting := sync.OnceFunc(func() { close(queued) })
+		all.Go(func() {
+			h, err := bare(t, "a").Hold(t.Context(), Request{Boards: map[string]Want{"": {}}, Waiting: func(string) { waiting() }})
+			if served <- i; err == nil {
+				_ = h.Release()
+			}
+		})
+		<-queued
+	}
+	must(t, first.Release())
+	holdOne(t, nightly, Want{})
+	if len(served) != 3 || <-served != 0 || <-served != 1 {
+		t.Error("someone jumped the queue")
+	}
+	must(t, nightly.Close())
+	all.Wait()
+}
+
+func TestAWaiterKeepsNothingIdle(t *testing.T) {
+	a, b := holdOne(t, bare(t, "a", "b"), Want{Name: "a"}), holdOne(t, bare(t, "a", "b"), Want{Name: "b"})
+	queued, done := make(chan struct{}), make(chan error)
+	waiting := sync.OnceFunc(func() { close(queued) })
+	go func() {
+		h, err := bare(t, "a", "b").Hold(t.Context(), Request{Boards: map[string]Want{"x": {Name: "a"}, "y": {Name: "b"}}, Waiting: func(string) { waiting() }})
+		if err == nil {
+			err = h.Release()
+		}
+		done <- err
+	}()
+	<-queued
+	must(t, a.Release())
+	must(t, holdOne(t, bare(t, "a", "b"), Want{Name: "a"}).Release()) // while it waits for b
+	must(t, b.Release())
+	must(t, <-done)
+}
+
+func TestAStoppedWaiterLosesItsTurn(t *testing.T) {
+	c := bare(t, "a")
+	first, stopped := holdOne(t, c, Want{}), host.NewTicket()
+	defer stopped.Close()
+	if _, err := stopped.TryLock(c.bench.Boards[0].Locks[0]); err == nil {
+		t.Fatal("the lock has two holders")
+	}
+	must(t, first.Release())
+	var why string
+	h, err := c.Hold(t.Context(), Request{Boards: map[string]Want{"": {}}, Waiting: func(said string) { why = said }})
+	if must(t, err); why != "a is held by a job that has waited longer" {
+		t.Errorf("it waited because %q", why)
+	}
+	must(t, h.Release())
 }

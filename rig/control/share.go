@@ -42,9 +42,10 @@ func (c *Controller) HeldElsewhere(b *bench.Board) string {
 			return ""
 		}
 	}
-	trial := locks{}
+	trial, ticket := locks{}, host.NewTicket()
+	defer ticket.Close()
 	defer trial.keep(nil)
-	if busy, held := errors.AsType[*host.BusyError](trial.take(b.Name, b.Locks)); held {
+	if busy, held := errors.AsType[*host.BusyError](trial.take(ticket, b.Name, b.Locks)); held {
 		return busy.Holder
 	}
 	return ""

@@ -93,11 +93,16 @@ func (j *job) file(name string) string {
 
 func (j *job) logLimit() int64 { return j.suite.MaxLogMiB << 20 }
 
-// fail notes a fault, if there is one.
+// fail notes a fault, if there is one. Those of the teardown stay last, since the first names the row.
 func (j *job) fail(fault *rig.Fault) {
-	if fault != nil && !slices.Contains(j.Faults, *fault) {
-		j.Faults = append(j.Faults, *fault)
+	if fault == nil || slices.Contains(j.Faults, *fault) {
+		return
 	}
+	at := slices.IndexFunc(j.Faults, func(f rig.Fault) bool { return f.Reason == rig.Teardown })
+	if at < 0 || fault.Reason == rig.Teardown {
+		at = len(j.Faults)
+	}
+	j.Faults = slices.Insert(j.Faults, at, *fault)
 }
 
 // counts reports whether the job shows anything about the code under test.
