@@ -1,6 +1,7 @@
 package power
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"hilrig/devices/host"
 	"hilrig/devices/usb"
 )
 
@@ -20,6 +23,9 @@ const (
 	getStatus, clearFeature, setFeature, getDescriptor = 0, 1, 3, 6
 	portPower                                          = 8
 )
+
+// hubLag is how long a port may take to show its new state. USB 3 hubs take up to 150 ms to go off.
+const hubLag = 500 * time.Millisecond
 
 // hubPort is a port of one open hub device.
 type hubPort struct {
@@ -124,7 +130,13 @@ func (p *hubPort) set(on bool) error {
 	if err != nil {
 		return fmt.Errorf("switch %s: %w", word(on), err)
 	}
-	powered, overloaded, err := p.status()
+	var powered, overloaded bool
+	ctx, cancel := context.WithTimeout(context.Background(), hubLag)
+	defer cancel()
+	_ = host.Until(ctx, func() bool { // The last status decides.
+		powered, overloaded, err = p.status()
+		return err != nil || powered == on
+	})
 	switch {
 	case err != nil:
 	case on && overloaded:

@@ -143,6 +143,9 @@ func testHubTwins(t *testing.T) {
 	if on, err := (&power.USBHub{Hub: d.Port, Port: 4}).Get(t.Context()); !on || err != nil {
 		t.Errorf("with one half on, Get gave %t, %v", on, err)
 	}
+	fast.Lag.Store(2)
+	must(t, (&power.USBHub{Hub: d.Port, Port: 4}).Set(t.Context(), false))
+	fast.Lag.Store(0)
 	t.Parallel()
 	conform(t, subject{outputs: &fast.Outputs, remove: unplug(t, port, d), driver: func(n int) power.Driver {
 		return &power.USBHub{Hub: d.Port, Port: n}

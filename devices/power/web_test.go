@@ -73,6 +73,11 @@ func TestTasmotaWithOneRelay(t *testing.T) {
 	}
 }
 
+func TestTasmotaWithItsAPIOff(t *testing.T) {
+	_, web := serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	fails(t, (&power.Tasmota{Web: web}).Probe(t.Context()), "SetOption128 1")
+}
+
 func TestOtherServersAreNoSwitch(t *testing.T) {
 	var strays atomic.Int32
 	elsewhere, _ := serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }))
