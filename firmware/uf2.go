@@ -18,6 +18,8 @@ const (
 	// UF2Absolute is the family of the lone block with which RP2350 files
 	// start. By design its count never adds up.
 	UF2Absolute = 0xe48bff57
+	// UF2RP2350 is the family of a secure Arm image for that chip.
+	UF2RP2350 = 0xe48bff59
 )
 
 type uf2Block struct {
@@ -97,7 +99,7 @@ type UF2Family struct {
 // UF2Families lists the families that rig knows by name.
 func UF2Families() []UF2Family {
 	return []UF2Family{
-		{"nrf52840", 0xada52840}, {"nrf52833", 0x621e937a}, {"rp2040", 0xe48bff56}, {"rp2350", 0xe48bff59},
+		{"nrf52840", 0xada52840}, {"nrf52833", 0x621e937a}, {"rp2040", 0xe48bff56}, {"rp2350", UF2RP2350},
 		{"rp2-absolute", UF2Absolute}, {"samd21", 0x68ed2b88}, {"samd51", 0x55114460}, {"esp32s3", 0xc47e5767},
 	}
 }

@@ -9,11 +9,14 @@ import (
 func jlinkTool() tool {
 	return tool{
 		name: "jlink", programs: []string{"JLinkExe"}, runner: "jlink", target: "--device",
-		options:  []string{"--device", "--iface", "--speed", "--loader", "--tool-opt"},
-		refused:  []string{"--flash-sram", "--flash-script", "--file"},
-		failures: []string{"Cannot connect to", "Could not connect", "...FAILED", "* Error: ", "ERROR: ", "Verify failed", "Failed to open file"},
-		flash:    jlinkFlash,
-		reset:    jlinkReset,
+		options: []string{"--device", "--iface", "--speed", "--loader", "--tool-opt"},
+		refused: []string{"--flash-sram", "--flash-script", "--file"},
+		failures: []string{
+			"Cannot connect to", "Could not connect", "...FAILED", "* Error: ", "ERROR: ",
+			"Verify failed", "Failed to open file", "Writing target memory failed",
+		},
+		flash: jlinkFlash,
+		reset: jlinkReset,
 	}
 }
 

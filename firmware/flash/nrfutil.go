@@ -64,6 +64,9 @@ func nrfutilFlash(j *toolJob) ([]step, error) {
 		}
 		steps = append(steps, step{stage: "write", args: args, proof: ByTool})
 	}
+	if p := j.main(); isNRF(p, "nrf52") && p.args.has("--pinreset") { // whose pin resets only once its UICR says so
+		steps = append(steps, step{stage: "write", args: []string{j.program, "device", "pinreset-enable", "--serial-number", serial}})
+	}
 	reset, err := nrfutilReset(j)
 	return append(steps, reset), err
 }

@@ -60,7 +60,7 @@ func probeRSFlash(j *toolJob) ([]step, error) {
 		if j.EraseChip && i == 0 {
 			args = append(args, "--chip-erase")
 		}
-		// Its separate verify command exits 0 on a mismatch; this option does not.
+		// Some versions of its verify command exit 0 on a mismatch; this option does not.
 		steps = append(steps, step{stage: "write", args: append(args, "--verify", "--binary-format", "hex", file), proof: ByTool})
 	}
 	reset, err := probeRSReset(j)

@@ -62,7 +62,7 @@ func pyOCDFlash(j *toolJob) ([]step, error) {
 		}
 		steps = append(steps,
 			step{stage: "write", args: slices.Concat(load, p.args.words("--flash-opt"), stayHalted, []string{"--erase", erase, "--no-reset", file})},
-			step{stage: "verify", args: append(read, stayHalted...), proof: ReadBack, check: func(context.Context) error {
+			step{stage: "verify", args: slices.Concat(read, sessionOptions(p), stayHalted), proof: ReadBack, check: func(context.Context) error {
 				for i, s := range p.Image.Segments {
 					got, _ := os.ReadFile(saved[i]) // a missing file compares as empty
 					if err := compare(s.Address, got, s.Data); err != nil {
@@ -78,11 +78,16 @@ func pyOCDFlash(j *toolJob) ([]step, error) {
 
 func pyOCDReset(j *toolJob) (step, error) {
 	args, err := pyOCDArgs(j, j.main(), "reset")
-	// Session options, such as the kind of reset, hold here too.
-	for _, option := range j.main().args.all("--flash-opt") {
+	return step{stage: "reset", args: append(args, sessionOptions(j.main())...), starts: true}, err
+}
+
+// sessionOptions are the flash options that every command needs, such as the
+// kind of reset or a probe's packet limit.
+func sessionOptions(p toolPart) (args []string) {
+	for _, option := range p.args.all("--flash-opt") {
 		if strings.HasPrefix(option, "-O") {
 			args = append(args, strings.Fields(option)...)
 		}
 	}
-	return step{stage: "reset", args: args, starts: true}, err
+	return args
 }

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/charmbracelet/x/ansi"
+
 	"hilrig/devices"
 	"hilrig/devices/host"
 )
@@ -148,7 +150,7 @@ func (s step) watch(output io.Reader, r Request, failures []string, release func
 		return 0, nil, nil
 	})
 	for lines.Scan() {
-		line := strings.TrimSpace(lines.Text())
+		line := strings.TrimSpace(ansi.Strip(lines.Text()))
 		if line == "" {
 			continue
 		}

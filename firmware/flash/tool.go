@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"hilrig/devices/usb"
 	"hilrig/devices/host"
+	"hilrig/devices/usb"
 	"hilrig/firmware"
 )
 
@@ -107,8 +107,30 @@ func ExamineTool(name string, config ToolConfig) error {
 	if _, err := config.findProgram(tools()[slices.Index(Tools(), name)].programs); err != nil {
 		return err
 	}
-	serial, device, err := config.findProbe(sameSerial)
-	if err == nil && device.Serial == "" && serial != "" && !strings.ContainsAny(serial, ":./") { // as an address or a path does
+	return config.examineProbe(name)
+}
+
+// examineProbe checks that a probe on this machine is there, and that this user may use it.
+func (c ToolConfig) examineProbe(tool string) error {
+	if tool == "esptool" || tool == "west" && c.Target == "esp32" {
+		port, err := esptoolPort(&toolJob{ToolConfig: c})
+		if err == nil && !exists(port) {
+			err = notYet{fmt.Errorf("there is no %s; check the cable or run rig discover", port)}
+		}
+		return err
+	}
+	matches := sameSerial
+	if tool == "pyocd" {
+		matches = containsSerial
+	}
+	serial, device, err := c.findProbe(matches)
+	switch {
+	case err != nil || serial == "":
+	case device.Serial != "" && tool != "west": // whose runner may need only the serial port
+		if denied, is := errors.AsType[*usb.Denied](device.Access(device.Nodes(usb.Raw)[0])); is {
+			return denied
+		}
+	case device.Serial == "" && !strings.ContainsAny(serial, ":./"): // as an address or a path does
 		_, err = usb.Selector{Serial: serial}.Find()
 	}
 	return err
@@ -140,6 +162,9 @@ func (t *Tool) Flash(ctx context.Context, r Request) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer os.RemoveAll(j.scratch)
+	if r.CanRestart { // The probe may just have been powered on. If it does not come, the steps say why.
+		_ = waitUSB(ctx, func() error { return whileUdevActs(t.config.examineProbe(t.tool.name)) })
+	}
 	steps, err := t.tool.flash(j)
 	if err != nil {
 		return Outcome{}, fmt.Errorf("%s: %w", t.tool.name, err)

@@ -71,7 +71,7 @@ func TestVendorTools(t *testing.T) {
 		}},
 		{"pyocd", "683123456", savesMemory, Outcome{Verified: ReadBack}, []string{
 			"ran load --no-wait --uid 683123456 --target chip --frequency 4000000 -O auto_unlock=false -O reset_type=hw",
-			"--erase sector --no-reset FILE", "savemem 0x1000 4 'FILE'", "START", "ran reset --no-wait --uid 683123456",
+			"--erase sector --no-reset FILE", "savemem 0x1000 4 'FILE' -O reset_type=hw", "START", "ran reset --no-wait --uid 683123456",
 		}},
 		{"probe-rs", "683123456", "", Outcome{Verified: ByTool}, []string{
 			"ran download --chip chip --probe 1366:1015:000683123456 --connect-under-reset --verify --binary-format hex FILE", "START", "ran reset --chip chip --probe 1366:1015:000683123456",
@@ -112,6 +112,8 @@ func TestToolsThatExitZeroOnFailure(t *testing.T) {
 		{"pyocd", "echo '0000412 W Failed to add data chunk' >&2", "Failed to add data chunk"},
 		{"pyocd", "", "0 bytes came back"},
 		{"pyocd", strings.Replace(savesMemory, "abcd", "abxd", 1), "0x1002 reads 78, not 63"},
+		{"jlink", "echo Downloading file; echo Writing target memory failed.", "Writing target memory failed"},
+		{"pyocd", `printf "\033[31mNo connected debug probe matches unique ID '1'\033[0m\n"; exit 1`, "(exit status 1): No connected debug probe"},
 		{"nrfutil", "echo Error: no device; echo bye; exit 3", "failed (exit status 3): Error: no device"},
 		{"probe-rs", "echo Verification failed", "Verification failed"},
 	} {

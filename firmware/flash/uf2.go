@@ -86,7 +86,9 @@ func (u UF2) blocks(r Request) ([]byte, error) {
 		}
 	}
 	if image.Format == firmware.UF2 {
-		if banks := image.Banks(); family != 0 && banks[0] != 0 && !slices.Contains(banks, family) {
+		// Zephyr gives an RP2350's image the absolute family.
+		if banks := image.Banks(); family != 0 && banks[0] != 0 && !slices.Contains(banks, family) &&
+			(family != firmware.UF2RP2350 || !slices.Equal(banks, []uint32{firmware.UF2Absolute})) {
 			return nil, fmt.Errorf("%s is for the family %s, not %s; use the image for this board",
 				image.Path, firmware.UF2FamilyName(banks[0]), firmware.UF2FamilyName(family))
 		}
