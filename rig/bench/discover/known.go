@@ -65,11 +65,11 @@ func models() []model {
 		{matches: func(d usb.Device) bool { return d.ID.Vendor() == 0x1915 && d.Product == "PPK2" }, kind: Meter},
 
 		{matches: vendor(0x1366), kind: Board, driver: "jlink"},
-		{matches: id(0x0483_3748, 0x0483_374b, 0x0483_374d, 0x0483_374e, 0x0483_374f, 0x0483_3752, 0x0483_3753, 0x0483_3754, 0x0483_3757),
-			kind: Board, driver: "openocd"}, // ST-LINK
-		{matches: id(0x2e8a_000c, 0x0451_bef3), kind: Board, driver: "openocd"}, // Raspberry Pi Debug Probe, TI XDS110
+		{matches: id(0x0483_3744, 0x0483_3748, 0x0483_374a, 0x0483_374b, 0x0483_374d, 0x0483_374e, 0x0483_374f,
+			0x0483_3752, 0x0483_3753, 0x0483_3754, 0x0483_3755, 0x0483_3757), kind: Board, driver: "openocd"}, // ST-LINK
+		{matches: id(0x2e8a_000c, 0x0451_bef3, 0x0451_bef4, 0x1cbe_02a5), kind: Board, driver: "openocd"}, // Raspberry Pi Debug Probe, TI XDS110
 		{matches: func(d usb.Device) bool { return d.ID == 0x0d28_0204 || strings.Contains(d.Product, "CMSIS-DAP") }, kind: Board, driver: "pyocd"},
-		{matches: id(0x303a_1001), kind: Board, driver: "esptool"},
+		{matches: id(0x303a_1001, 0x303a_1002), kind: Board, driver: "esptool"},
 		{matches: vendor(0x239a), kind: Board, driver: "uf2", keys: "enter: [touch1200]"}, // Adafruit's bootloader
 		{matches: id(0x2e8a_0003, 0x2e8a_000f), kind: Board, driver: "uf2"},               // RP2040 and RP2350 boot ROMs
 		{matches: inDFUMode, kind: Board, driver: "dfu"},

@@ -72,6 +72,9 @@ func Examine(ctx context.Context, b *bench.Bench, isolate func(context.Context) 
 	for _, board := range b.Boards {
 		checks = append(checks, boardChecks(board, bench.Site{Dir: b.Dir(), Board: board})...)
 	}
+	if b.Isolate {
+		checks = append(checks, check{Finding: Finding{Subject: "machine", Part: "isolate"}, run: func(context.Context) error { return cutOff(b) }})
+	}
 	site := bench.Site{Dir: b.Dir()}
 	for _, name := range slices.Sorted(maps.Keys(b.NICs)) {
 		nic := b.NICs[name]

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +35,27 @@ func machineChecks(b *bench.Bench, isolate func(context.Context) error) []check 
 		{Finding{Subject: "machine", Part: "user namespaces"}, !virtual && !b.Isolate, isolate},
 		row("capabilities", physical, func() error { return hasCapabilities(namespaces) }),
 	}
+}
+
+// cutOff names the devices that answer here, and that a run in a private network cannot reach.
+func cutOff(b *bench.Bench) error {
+	var names []string
+	for _, board := range b.Boards {
+		for _, part := range board.Parts() {
+			if slices.Contains([]string{"tcp", "tasmota", "shelly"}, part.Driver) {
+				names = append(names, "the "+part.Role+" of "+board.Name)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.NICs)) {
+		if netns, _ := captures.SplitInterface(b.NICs[name].Interface); netns == "" && !b.NICs[name].Virtual {
+			names = append(names, name)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	return fmt.Errorf("an isolated run cannot reach %s; move what is on the network to a bench file without isolate", strings.Join(names, ", "))
 }
 
 func canLock() error {
