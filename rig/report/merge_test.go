@@ -221,6 +221,14 @@ func TestADamagedInputIsNamedAndKeepsTheMergeFromPassing(t *testing.T) {
 	}
 }
 
+func TestJSONOfTheWrongShapeIsNoFailureOfTheCode(t *testing.T) {
+	for _, text := range []string{`{"testsuites": 7}`, `{"environment": {}, "testsuites": [{"testcases": 7}]}`} {
+		if report, _ := merged(t, file(t, "in.json", text)); outline(report.Results) != "in=prepare" || report.Sweep.Complete {
+			t.Errorf("%s gave %+v", text, report.Results)
+		}
+	}
+}
+
 // checkAnyInput requires of any file a report that holds together and can be written.
 func checkAnyInput(t rapid.TB, dir string, content []byte) {
 	if err := os.WriteFile(filepath.Join(dir, "in"), content, 0o600); err != nil {

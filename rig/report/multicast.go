@@ -34,7 +34,7 @@ func (p *reportPage) multicast() {
 		}
 		t := r.traffic
 		for _, f := range t.Findings {
-			p.HTML(`<div class="card finding blocked"><b>%s</b> <span class="soft">%s</span><br>%s<br><span class="soft">What to do: %s</span></div>`, spaced(f.Cause), f.Place.String(), f.Detail, f.Fix)
+			p.HTML(`<div class="card finding blocked"><b>%s</b> <span class="soft">%s</span><br>%s<br><span class="soft">What to do: %s</span></div>`, spaced(f.Cause), fmt.Sprint(f.Place), f.Detail, f.Fix)
 		}
 		if len(t.Streams)+len(t.Memberships) > 0 {
 			p.plots(r)
@@ -55,7 +55,7 @@ func (p *reportPage) plots(r *recording) {
 	}
 	for _, m := range t.Memberships[:min(len(t.Memberships), maxPlots)] {
 		p.HTML(`<figure class="plot"><figcaption><b>%s</b> in %s on %s <span class="soft">%s, %s, %s at the end</span></figcaption>`,
-			m.Host.String(), m.Group.String(), m.Place.String(), m.Protocol, Count(int(m.Reports), "report"), m.State)
+			m.Host.String(), m.Group.String(), fmt.Sprint(m.Place), m.Protocol, Count(int(m.Reports), "report"), m.State)
 		p.HTML(`<svg class="membership" viewBox="0 0 1000 16" role="img" aria-label="When it was a member"><path class="rule" d="M0 8H1000"/>`)
 		for _, s := range m.Spans {
 			p.rectangle("bar pass", x(s.From), 3, max(2, x(s.To)-x(s.From)), 10, "a member for "+trace.Brief(s.To.Sub(s.From)))
@@ -78,7 +78,7 @@ func (p *reportPage) plots(r *recording) {
 // lossPlot draws what arrived above the line, and what was lost below it.
 func (p *reportPage) lossPlot(s *trace.Stream, x func(bucket int) float64) {
 	p.HTML(`<figure class="plot"><figcaption><b>%s</b> from %s on %s <span class="soft">%s</span> `,
-		netip.AddrPortFrom(s.Group, s.Port).String(), s.Source.String(), s.Place.String(), Count(int(s.Packets), "packet"))
+		netip.AddrPortFrom(s.Group, s.Port).String(), s.Source.String(), fmt.Sprint(s.Place), Count(int(s.Packets), "packet"))
 	switch {
 	case s.Numbering == trace.Unnumbered:
 		p.Badge(rig.Skip, "unnumbered, so loss is unknown")

@@ -168,7 +168,7 @@ func (p *part) readJSON() error {
 	}
 	data = decoded(data)
 	var keys struct{ Verdict, Environment, Testsuites json.RawMessage }
-	switch err := json.Unmarshal(data, &keys); {
+	switch err = json.Unmarshal(data, &keys); {
 	case err != nil:
 		return err
 	case keys.Verdict != nil:
