@@ -138,14 +138,14 @@ func (c Command) value(r Request, scratch, name string) (string, error) {
 		}
 	case "image":
 		if len(f.Parts) > 1 {
-			return "", fmt.Errorf("%s has %d images, so ${image} cannot name it; use ${hex} or ${build}", f.Path, len(f.Parts))
+			return "", unfitf("%s has %d images, so ${image} cannot name it; use ${hex} or ${build}", f.Path, len(f.Parts))
 		}
 		path = f.Parts[0].Image.Path
 	default:
 		return convert(r, scratch, name)
 	}
 	if path == "" {
-		return "", fmt.Errorf("%s has no ${%s}; flash a Zephyr build folder, or use ${image}", f.Path, name)
+		return "", unfitf("%s has no ${%s}; flash a Zephyr build folder, or use ${image}", f.Path, name)
 	}
 	return filepath.Abs(path)
 }

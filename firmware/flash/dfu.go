@@ -50,7 +50,7 @@ func (d DFU) Flash(ctx context.Context, r Request) (Outcome, error) {
 		// A suffix may give the ids of either the application or the bootloader.
 		if want := part.Image.USB; want != nil && !slices.ContainsFunc([]usb.ID{device.ID, s.device.ID},
 			func(id usb.ID) bool { return want.Matches(id.Vendor(), id.Product()) }) {
-			return Outcome{}, fmt.Errorf("%s is for USB device %s, not %s; use the image for this board", part.Image.Path, want, s.device)
+			return Outcome{}, unfitf("%s is for USB device %s, not %s; use the image for this board", part.Image.Path, want, s.device)
 		}
 	}
 	write := s.writePlain
@@ -150,7 +150,7 @@ func (s *dfuSession) writePlain(ctx context.Context, alt string) (Outcome, error
 		return Outcome{}, err
 	}
 	if part.Image.Format == firmware.DfuSe || len(part.Image.Banks()) > 1 {
-		return Outcome{}, fmt.Errorf("%s needs a device that writes by address; use a raw image", part.Image.Path)
+		return Outcome{}, unfitf("%s needs a device that writes by address; use a raw image", part.Image.Path)
 	}
 	data, err := flatten(part.Image.Segments)
 	if err != nil {

@@ -126,7 +126,7 @@ func (s *dfuSession) planMemory(alt string, segments []firmware.Segment) (dfuSeW
 		for at := segment.Address; at < segment.End(); {
 			i := slices.IndexFunc(layout, func(run dfu.Sectors) bool { return run.Start <= at && at < run.End && run.Writable })
 			if i < 0 {
-				return w, fmt.Errorf("the image has bytes at %#x, which %q cannot write; check that it is for this board", at, s.names[setting])
+				return w, unfitf("the image has bytes at %#x, which %q cannot write; check that it is for this board", at, s.names[setting])
 			}
 			run := layout[i]
 			at -= (at - run.Start) % run.Size

@@ -25,6 +25,13 @@ type Locator interface {
 	Locate(ctx context.Context) (firmware.Registers, error)
 }
 
+// Unfit is the refusal of one firmware before anything was erased. It says nothing against the board.
+type Unfit string
+
+func (u Unfit) Error() string { return string(u) }
+
+func unfitf(format string, args ...any) error { return Unfit(fmt.Sprintf(format, args...)) }
+
 // Request is one flash. Only Firmware is required.
 type Request struct {
 	Firmware *firmware.Firmware
@@ -101,7 +108,7 @@ func (r Request) starting() {
 // parts returns the images, and refuses firmware that has none.
 func (r Request) parts() ([]firmware.Part, error) {
 	if len(r.Firmware.Parts) == 0 {
-		return nil, fmt.Errorf("%s is a program for the host, and cannot be flashed; build it for the board", r.Firmware.Path)
+		return nil, unfitf("%s is a program for the host, and cannot be flashed; build it for the board", r.Firmware.Path)
 	}
 	return r.Firmware.Parts, nil
 }
@@ -115,7 +122,7 @@ func (r Request) memory() ([]firmware.Segment, error) {
 	var all []firmware.Segment
 	for _, part := range parts {
 		if part.Platform != "" && parts[0].Platform != "" && part.Platform != parts[0].Platform {
-			return nil, fmt.Errorf("%s has images for %s and %s, and this flasher reaches one processor; use a vendor tool",
+			return nil, unfitf("%s has images for %s and %s, and this flasher reaches one processor; use a vendor tool",
 				r.Firmware.Path, parts[0].Platform, part.Platform)
 		}
 		segments, err := placed(part.Image)
@@ -130,10 +137,10 @@ func (r Request) memory() ([]firmware.Segment, error) {
 // placed returns an image's ranges, for a flasher that writes by address.
 func placed(image *firmware.Image) ([]firmware.Segment, error) {
 	if image.Unplaced {
-		return nil, fmt.Errorf("%s holds no address; give one, or flash an ELF or HEX file", image.Path)
+		return nil, unfitf("%s holds no address; give one, or flash an ELF or HEX file", image.Path)
 	}
 	if image.Format == firmware.UF2 && len(image.Banks()) > 1 {
-		return nil, fmt.Errorf("%s holds several UF2 families; flash it with the uf2 driver, or use an ELF or HEX file", image.Path)
+		return nil, unfitf("%s holds several UF2 families; flash it with the uf2 driver, or use an ELF or HEX file", image.Path)
 	}
 	segments := make([]firmware.Segment, len(image.Segments))
 	for i, s := range image.Segments {
@@ -149,7 +156,7 @@ func flatten(segments []firmware.Segment) ([]byte, error) {
 	for _, s := range segments {
 		gap := s.Address - segments[0].Address - uint64(len(flat))
 		if gap > widestGap {
-			return nil, fmt.Errorf("the image has a gap of %d bytes before %#x, too wide for one raw image; use a flasher that writes by address", gap, s.Address)
+			return nil, unfitf("the image has a gap of %d bytes before %#x, too wide for one raw image; use a flasher that writes by address", gap, s.Address)
 		}
 		flat = append(append(flat, bytes.Repeat([]byte{0xff}, int(gap))...), s.Data...)
 	}

@@ -140,7 +140,7 @@ func (g GDB) Flash(ctx context.Context, r Request) (Outcome, error) {
 	defer s.Close()
 	if image := r.Firmware.Parts[0].Image; image.Machine != "" {
 		if target := s.Machine(); target != "" && target != image.Machine {
-			return Outcome{}, fmt.Errorf("%s is for %s, but the board is %s; build it for this board", image.Path, image.Machine, target)
+			return Outcome{}, unfitf("%s is for %s, but the board is %s; build it for this board", image.Path, image.Machine, target)
 		}
 	}
 	if err := s.write(r, segments); err != nil {
@@ -245,7 +245,7 @@ func planWrites(segments []firmware.Segment, regions []gdb.Region) (writePlan, e
 		for at := s.Address; at < s.End(); {
 			i := slices.IndexFunc(regions, func(r gdb.Region) bool { return r.Start <= at && at < r.End })
 			if i < 0 || regions[i].ReadOnly {
-				return writePlan{}, fmt.Errorf("the image has bytes at %#x, where the board has no memory to write; check that it is for this board", at)
+				return writePlan{}, unfitf("the image has bytes at %#x, where the board has no memory to write; check that it is for this board", at)
 			}
 			region, end := regions[i], min(regions[i].End, s.End())
 			piece := firmware.Segment{Address: at, Data: s.Data[at-s.Address : end-s.Address]}
@@ -266,7 +266,7 @@ func planWrites(segments []firmware.Segment, regions []gdb.Region) (writePlan, e
 	}
 	// OpenOCD lists all that is not flash as RAM. After the reset the old firmware would run.
 	if i := slices.IndexFunc(regions, func(r gdb.Region) bool { return r.BlockSize > 0 }); i >= 0 && plan.flash == nil {
-		return writePlan{}, fmt.Errorf("the image is at %#x, but the board's flash is at %#x; check that it is for this board", segments[0].Address, regions[i].Start)
+		return writePlan{}, unfitf("the image is at %#x, but the board's flash is at %#x; check that it is for this board", segments[0].Address, regions[i].Start)
 	}
 	return plan, nil
 }

@@ -57,7 +57,7 @@ func (r Request) update() (firmware.Part, error) {
 	if len(parts) > 1 {
 		parts = slices.DeleteFunc(slices.Clone(parts), func(p firmware.Part) bool { return len(p.Image.MCUboot) == 0 })
 		if len(parts) != 1 {
-			return firmware.Part{}, fmt.Errorf("%s has %d signed images, and this flasher writes one; name its file", r.Firmware.Path, len(parts))
+			return firmware.Part{}, unfitf("%s has %d signed images, and this flasher writes one; name its file", r.Firmware.Path, len(parts))
 		}
 		r.logf("only %s is written; the other images stay as they are", parts[0].Domain)
 	}
@@ -71,7 +71,7 @@ func (s SMP) Flash(ctx context.Context, r Request) (Outcome, error) {
 	}
 	image := part.Image
 	if len(image.MCUboot) != 1 || image.MCUboot[0].Address != image.Segments[0].Address {
-		return Outcome{}, fmt.Errorf("%s is not one MCUboot image, which is all that SMP takes; flash zephyr.signed.bin or zephyr.signed.hex", image.Path)
+		return Outcome{}, unfitf("%s is not one MCUboot image, which is all that SMP takes; flash zephyr.signed.bin or zephyr.signed.hex", image.Path)
 	}
 	if s.ResetFirst {
 		if s.Resetter == nil {

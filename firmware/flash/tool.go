@@ -229,7 +229,7 @@ func (t *Tool) merge(r Request, part firmware.Part) (toolPart, error) {
 	for _, arg := range parseArgs(part.Args[t.tool.runner]) {
 		switch {
 		case slices.Contains(t.tool.refused, arg.name):
-			return p, fmt.Errorf("%s: the build asks for %s, which this driver cannot carry out; use the west driver", t.tool.name, arg.name)
+			return p, unfitf("%s: the build asks for %s, which this driver cannot carry out; use the west driver", t.tool.name, arg.name)
 		case !slices.Contains(t.tool.options, arg.name):
 			r.logf("passing over the build's %s", arg.name)
 		case part.BoardDir != "" && p.boardDir != "":

@@ -89,13 +89,13 @@ func (u UF2) blocks(r Request) ([]byte, error) {
 		// Zephyr gives an RP2350's image the absolute family.
 		if banks := image.Banks(); family != 0 && banks[0] != 0 && !slices.Contains(banks, family) &&
 			(family != firmware.UF2RP2350 || !slices.Equal(banks, []uint32{firmware.UF2Absolute})) {
-			return nil, fmt.Errorf("%s is for the family %s, not %s; use the image for this board",
+			return nil, unfitf("%s is for the family %s, not %s; use the image for this board",
 				image.Path, firmware.UF2FamilyName(banks[0]), firmware.UF2FamilyName(family))
 		}
 		return image.Blocks, nil
 	}
 	if family == 0 {
-		return nil, fmt.Errorf("%s does not give its UF2 family; add family to the bench file, or flash a .uf2 file", image.Path)
+		return nil, unfitf("%s does not give its UF2 family; add family to the bench file, or flash a .uf2 file", image.Path)
 	}
 	segments, err := placed(image)
 	if err != nil {

@@ -198,6 +198,17 @@ func TestFailingFlashesEarnAResetThenACycle(t *testing.T) {
 	wantFault(t, err, rig.NoBoard, "no target")
 }
 
+func TestImagesThatDoNotFitKeepABoardInThePool(t *testing.T) {
+	p := play(t, "dk").withFlasher(func(flash.Request) (flash.Outcome, error) { return flash.Outcome{}, flash.Unfit("too large") })
+	c := controllerOf(p)
+	for range maxFlashFaults + 1 {
+		h := holdOne(t, c, Want{})
+		_, err := h.Boot(t.Context(), "", newImage(), nil)
+		wantFault(t, err, rig.Flash, "too large")
+		must(t, h.Release())
+	}
+}
+
 func TestAClientSharesTheHoldAndItsJournal(t *testing.T) {
 	p := play(t, "dk").withPower()
 	var seen []string

@@ -122,7 +122,9 @@ func (b *board) flash(ctx context.Context, f *firmware.Firmware, log io.Writer, 
 	if err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("out of time: %w", err)
 	}
-	if err != nil {
+	if _, unfit := errors.AsType[flash.Unfit](err); unfit {
+		return done, rig.Faultf(rig.Flash, "%s: flash: %v", b.Name, err)
+	} else if err != nil {
 		return done, b.fault(ctx, rig.Flash, "flash: ", err)
 	}
 	if err := b.afterFlash(ctx, outcome, &done, log); err != nil {
