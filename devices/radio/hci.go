@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"hilrig/devices"
-	"hilrig/devices/host"
 	"hilrig/devices/usb"
 )
 
@@ -45,10 +44,7 @@ type hciState struct {
 
 // OpenHCI finds the controller.
 func OpenHCI(keys Adapter) (*HCI, error) {
-	if host.Isolated() {
-		return nil, devices.Missing("Bluetooth cannot be reached from a private network; leave isolate out of the bench file")
-	}
-	name, err := keys.find(usb.Bluetooth, "uevent", "Bluetooth")
+	name, err := keys.find(usb.Bluetooth, "/sys/class/bluetooth/*", "Bluetooth")
 	if err != nil {
 		return nil, err
 	}

@@ -39,26 +39,24 @@ func (a Adapter) Check() error {
 // Identity names the radio on this machine.
 func (a Adapter) Identity() string { return "radio " + cmp.Or(a.Interface, a.Selector.String()) }
 
-// find returns the radio's name in a class of sysfs. Those of its sort have the file mark.
-func (a Adapter) find(class usb.Kind, mark, sort string) (string, error) {
+// find returns the radio's name. The last star of pattern matches the names of all of its sort.
+func (a Adapter) find(kind usb.Kind, pattern, sort string) (string, error) {
+	if host.Isolated() {
+		return "", devices.Missing(sort + " cannot be reached from a private network; leave isolate out of the bench file")
+	}
 	name := a.Interface
 	if a.Given() {
-		_, node, err := a.FindNode(class, usb.FirstInterface)
+		_, node, err := a.FindNode(kind, usb.FirstInterface)
 		if err != nil {
 			return "", err
 		}
 		name = node.Name
 	}
-	marks, _ := filepath.Glob(filepath.Join("/sys/class", string(class), "*", mark))
-	var found []string
-	for _, path := range marks {
-		found = append(found, strings.Split(path, "/")[4])
-		if found[len(found)-1] == name && (class != usb.NIC || !host.Isolated()) {
+	found, _ := filepath.Glob(pattern)
+	for i, path := range found {
+		if found[i] = filepath.Base(strings.TrimSuffix(path, pattern[strings.LastIndexByte(pattern, '*')+1:])); found[i] == name {
 			return name, nil
 		}
-	}
-	if class == usb.NIC && host.Isolated() {
-		return "", devices.Missing(name + " cannot be reached from a private network; leave isolate out of the bench file")
 	}
 	return "", fmt.Errorf("no %s interface %s (found %s); check the cable or run rig discover", sort, name, cmp.Or(strings.Join(found, ", "), "none"))
 }

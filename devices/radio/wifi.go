@@ -3,6 +3,7 @@ package radio
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -30,7 +31,7 @@ type wifiState struct {
 
 // OpenWiFi finds the adapter.
 func OpenWiFi(keys Netdev, capture Capture) (*WiFi, error) {
-	name, err := keys.find(usb.NIC, "phy80211", "Wi-Fi")
+	name, err := keys.find(usb.NIC, "/sys/class/net/*/phy80211", "Wi-Fi")
 	w := &WiFi{netdev: netdev{Netdev: keys, name: name, capture: capture}, kill: rfkillIn("/sys/class/net/" + name + "/phy80211")}
 	w.identity = keys.Identity()
 	return w, err
@@ -50,8 +51,8 @@ func (w *WiFi) read() (wifiState, error) {
 		Blocked: w.kill.blocked(), Up: isUp(w.name),
 		Phy: a.number(unix.NL80211_ATTR_WIPHY), Type: a.number(unix.NL80211_ATTR_IFTYPE), MHz: a.number(unix.NL80211_ATTR_WIPHY_FREQ),
 	}
-	// A radio that is on no channel has no power to speak of.
-	if dBm := float64(a.number(unix.NL80211_ATTR_WIPHY_TX_POWER_LEVEL)) / 100; a[unix.NL80211_ATTR_WIPHY_TX_POWER_LEVEL] != nil && s.MHz != 0 && math.Abs(dBm) < 100 {
+	// The power of a radio that is on no channel is a stale figure.
+	if dBm := float64(a.number(unix.NL80211_ATTR_WIPHY_TX_POWER_LEVEL)) / 100; a[unix.NL80211_ATTR_WIPHY_TX_POWER_LEVEL] != nil && s.Up && s.MHz != 0 && math.Abs(dBm) < 100 {
 		s.DBm = &dBm
 	}
 	return s, explain("read the radio", err)
@@ -117,15 +118,21 @@ func (w *WiFi) become(want wifiState) error {
 	return explain(fmt.Sprintf("tune to %d MHz", want.MHz), err)
 }
 
-// setPower leaves the power to the kernel if there is none.
-func (w *WiFi) setPower(phy int, dBm *float64) error {
-	request := attributes{unix.NL80211_ATTR_WIPHY: u32(phy), unix.NL80211_ATTR_WIPHY_TX_POWER_SETTING: u32(unix.NL80211_TX_POWER_AUTOMATIC)}
+// becomeAt is become with a power, which is left to the kernel if there is none.
+// A monitor takes a new power only as it is raised.
+func (w *WiFi) becomeAt(want wifiState, dBm *float64) error {
+	if want.isMonitor() {
+		if err := setUp(w.name, false); err != nil {
+			return err
+		}
+	}
+	request := attributes{unix.NL80211_ATTR_WIPHY: u32(want.Phy), unix.NL80211_ATTR_WIPHY_TX_POWER_SETTING: u32(unix.NL80211_TX_POWER_AUTOMATIC)}
 	if dBm != nil {
 		request[unix.NL80211_ATTR_WIPHY_TX_POWER_SETTING] = u32(unix.NL80211_TX_POWER_FIXED)
 		request[unix.NL80211_ATTR_WIPHY_TX_POWER_LEVEL] = u32(100 * int(math.Round(*dBm)))
 	}
-	_, err := ask("nl80211", unix.NL80211_CMD_SET_WIPHY, request)
-	return explain("set the transmit power", err)
+	_, refused := ask("nl80211", unix.NL80211_CMD_SET_WIPHY, request)
+	return cmp.Or(w.become(want), explain("set the transmit power", refused))
 }
 
 func (w *WiFi) Tune(_ context.Context, change devices.Tuning) (devices.Tuning, error) {
@@ -156,11 +163,10 @@ func (w *WiFi) Tune(_ context.Context, change devices.Tuning) (devices.Tuning, e
 	if err = w.mayChange(); err == nil {
 		err = w.note(now, func(before *wifiState) { before.PowerSet = before.PowerSet || change.DBm != nil })
 	}
-	if err == nil {
-		err = w.become(want)
-	}
 	if err == nil && change.DBm != nil {
-		err = w.setPower(now.Phy, change.DBm)
+		err = w.becomeAt(want, change.DBm)
+	} else if err == nil {
+		err = w.become(want)
 	}
 	if err == nil {
 		now, err = w.read()
@@ -172,14 +178,14 @@ func (w *WiFi) Tune(_ context.Context, change devices.Tuning) (devices.Tuning, e
 // level: the kernel does not say which it is.
 func (w *WiFi) Restore(context.Context) (bool, error) {
 	return w.play(func(before wifiState) error {
-		if err := w.become(before); err != nil || !before.PowerSet {
-			return err
-		} else if err := w.setPower(before.Phy, nil); err != nil {
+		if !before.PowerSet {
+			return w.become(before)
+		} else if err := w.becomeAt(before, nil); err != nil && !errors.Is(err, errors.ErrUnsupported) { // then it was never set
 			return err
 		}
 		now, err := w.read()
 		if err == nil && taken(devices.Tuning{DBm: before.DBm}, now.tuning()) != nil {
-			err = w.setPower(before.Phy, before.DBm)
+			err = w.becomeAt(before, before.DBm)
 		}
 		return err
 	})

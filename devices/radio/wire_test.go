@@ -42,7 +42,9 @@ func plug(t *testing.T, separator byte, answer func(record string) string) (far 
 			_, _ = far.WriteString(answer(record[:len(record)-1]))
 		}
 	}()
-	return far, func(context.Context) (console.Conn, error) { return console.OpenSerial(port.Name(), console.DefaultBaud) }
+	return far, func(context.Context) (console.Conn, error) {
+		return console.OpenSerial(port.Name(), console.DefaultBaud)
+	}
 }
 
 // finish ends a capture, and has tshark print some fields of its frames.

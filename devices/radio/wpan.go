@@ -57,7 +57,7 @@ type wpanTuned struct {
 
 // OpenWPAN finds the transceiver.
 func OpenWPAN(keys Netdev, capture Capture) (*WPAN, error) {
-	name, err := keys.find(usb.NIC, "device/ieee802154", "802.15.4")
+	name, err := keys.find(usb.WPAN, "/sys/class/ieee802154/*/net/*", "802.15.4")
 	if err != nil {
 		return nil, err
 	}

@@ -42,8 +42,10 @@ func (k Kind) patterns() []string {
 		return []string{"*:*/hidraw/*"}
 	case Disk:
 		return []string{"host*/target*/*/block/*"}
-	case NIC, WiFi, WPAN, Bluetooth:
+	case NIC, WiFi, Bluetooth:
 		return []string{string(k) + "/*"}
+	case WPAN:
+		return []string{"ieee802154/*/net/*"}
 	case GPIO:
 		return []string{"gpiochip*", "*:*/gpiochip*", "ttyUSB*/gpiochip*"}
 	case I2C:
