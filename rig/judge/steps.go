@@ -154,7 +154,7 @@ func (s *script) perform(p *part, step *rig.Step, o *rig.Observation) map[string
 	if broken := p.measure(step, taken, values); fault == nil {
 		fault = broken
 	}
-	if fault == nil || p.located {
+	if p.located || fault == nil && !p.bad() {
 		return groups
 	}
 	switch p.located = true; {
