@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/charmbracelet/x/ansi"
@@ -46,6 +48,9 @@ func (q *qualifier) show(r *qualify.Record) {
 	}
 	fmt.Fprintln(w)
 	for _, c := range r.Checks {
+		if q.Batch != "" && slices.Contains(q.preview.Untested, c.Name) {
+			continue // the same for every unit, and said at the start
+		}
 		var lines []string
 		if c.Remark() != "" {
 			lines = strings.Split(printable(c.Remark()), "\n")
@@ -121,25 +126,26 @@ func serialsOf(records []*qualify.Record) string {
 // banner writes a headline in letters that can be read across a room, or
 // returns "" for a terminal that is too narrow. A width of 0 is unknown.
 func banner(text string, width int) string {
-	// Each letter is five rows of three cells.
+	// Each letter is five rows of cells, end to end.
 	font := map[rune]string{
 		'A': "####.#####.##.#", 'D': "##.#.##.##.###.", 'E': "####..##.#..###", 'F': "####..##.#..#..", 'I': "###.#..#..#.###",
-		'K': "#.##.###.#.##.#", 'L': "#..#..#..#..###", 'M': "#.########.##.#", 'N': "####.##.##.##.#", 'O': "####.##.##.####",
+		'K': "#.##.###.#.##.#", 'L': "#..#..#..#..###", 'M': "#...###.###.#.##...##...#", 'N': "#..###.##.###..##..#", 'O': "####.##.##.####",
 		'P': "####.#####..#..", 'R': "##.#.###.#.##.#", 'S': "####..###..####", 'T': "###.#..#..#..#.", 'U': "#.##.##.##.####",
 		'X': "#.##.#.#.#.##.#",
 	}
 	for _, cell := range []int{2, 1} {
 		var rows [5]string
 		for _, letter := range text {
+			n := len(font[letter]) / len(rows)
 			for i := range rows {
 				if letter == ' ' {
 					rows[i] += "   "
 					continue
 				}
-				rows[i] += " " + strings.NewReplacer("#", strings.Repeat("█", cell), ".", strings.Repeat(" ", cell)).Replace(font[letter][3*i:3*i+3])
+				rows[i] += " " + strings.NewReplacer("#", strings.Repeat("█", cell), ".", strings.Repeat(" ", cell)).Replace(font[letter][n*i:n*i+n])
 			}
 		}
-		if ansi.StringWidth(rows[0]) < max(width, 1) || width == 0 && ansi.StringWidth(rows[0]) < 80 {
+		if ansi.StringWidth(rows[0]) < cmp.Or(width, 80) {
 			return strings.Join(rows[:], "\n") + "\n"
 		}
 	}

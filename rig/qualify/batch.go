@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"hilrig/rig"
 	"hilrig/rig/evidence"
 	"hilrig/rig/report"
 )
@@ -145,7 +146,7 @@ func (b *Batch) table(store string) [][]string {
 	for _, r := range b.Tests {
 		var untested, hashes []string
 		for _, c := range r.Checks {
-			if c.Word() == "not tested" {
+			if c.Status == rig.Skip {
 				untested = append(untested, c.Name)
 			}
 		}

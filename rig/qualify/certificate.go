@@ -83,7 +83,7 @@ func Audit(run string) (description string, problems []string) {
 func certificate(r *Record, earlier []*Record) []byte {
 	var out bytes.Buffer
 	p := sheet{report.NewPage(&out, fmt.Sprintf("%s: %s, test %d", r.Headline(), r.Serial, r.Test), certificateStyle, ""), r}
-	p.HTML(`<main><header><div><p class="kind">%s</p><h1>%s</h1><p class="soft">%s</p></div>`, r.Title(), r.Serial, r.Platform)
+	p.HTML(`<main><header><div><p class="kind">Board qualification · %s</p><h1>%s</h1><p class="soft">%s</p></div>`, r.Title(), r.Serial, r.Platform)
 	p.HTML(`<p class="stamp %s"><span aria-hidden="true">%s</span> %s</p></header>`, string(r.Tone()), report.Sign(r.Tone()), r.Headline())
 	p.notices()
 	p.facts()
@@ -222,5 +222,5 @@ func (p sheet) provenance() {
 	}
 	p.Fact("Settings", strings.Join(settings, ", "))
 	p.HTML(`<dt>Manifest</dt><dd>run %s, by rig %s `+manifestField+noManifest+`</code></dd></dl>`, r.Run, r.Host.Rig)
-	p.HTML(`<p class="soft small">Hashes are SHA-256. <code>rig verify certificate.html</code> checks this page against the run's manifest, and judges the raw evidence again.</p>`)
+	p.HTML(`<p class="soft small">Hashes are SHA-256. <code>rig verify certificate.html</code> checks this page and the evidence behind it.</p>`)
 }

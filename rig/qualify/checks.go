@@ -18,7 +18,10 @@ func (s *setup) checksOf(report *rig.Report, summaries map[string]string) (check
 		row := &report.Results[i]
 		c := Check{Name: row.ID(), Status: row.Status, Reason: row.Reason, Detail: place.ReplaceAllString(row.Detail, "$1")}
 		at := slices.IndexFunc(s.checks, func(k *check) bool { return k.suite.Name == row.Suite && k.step.Name == row.Case })
-		if at < 0 {
+		repeats := c.Status.Bad() && c.Status != rig.Fail && slices.ContainsFunc(checks, func(other Check) bool { return other.Detail == c.Detail })
+		if at < 0 && repeats && row.Reason == rig.Interrupted {
+			continue
+		} else if at < 0 {
 			if row.Case == "" && (row.Suite == s.main.Name || row.Suite == s.plan.Name) {
 				c.Name = "run"
 			}
@@ -32,7 +35,6 @@ func (s *setup) checksOf(report *rig.Report, summaries map[string]string) (check
 			_, wanted := k.step.Limits[name]
 			return wanted
 		})
-		repeats := c.Status.Bad() && c.Status != rig.Fail && slices.ContainsFunc(checks, func(other Check) bool { return other.Detail == c.Detail })
 		switch {
 		case k.step.Fault != nil:
 			c.Status, c.Reason, c.Detail = rig.Skip, rig.Declared, k.step.Fault.Detail

@@ -99,7 +99,7 @@ func (s *setup) hardware(scene plan.Scene) (Hardware, error) {
 // stock reports whether an id was never programmed, as a USB adapter's 0001.
 func stock(id string) bool {
 	id = key(id)
-	return len(id) < 6 || strings.Trim(id, id[:1]) == "" || strings.HasPrefix("0123456789ABCDEF", id) || strings.Trim(id, "0") == "1"
+	return len(id) < 6 || strings.Trim(id, id[:1]) == "" || strings.HasPrefix("0123456789ABCDEF", id) || strings.TrimLeft(id, "0") == "1"
 }
 
 // conflict says why a serial number and some hardware do not go together,
