@@ -74,6 +74,7 @@ suites:
         steps:
           # Frames that go on while the unit is off are a neighbour's.
           - power: "off"
+          - *settle
           - packets: {on: "${radio}", text: "${raw:radio_text}", never: true, fresh: true, within: "${radio_within}"}
           - power: "on"
           - *ready

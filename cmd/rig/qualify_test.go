@@ -54,7 +54,7 @@ func (t *technician) start(args ...string) {
 	cmd.Dir, cmd.Env = t.dir, append(os.Environ(), "RIG_STATE="+t.dir+"/state", "TERM=xterm", "GORACE=atexit_sleep_ms=0")
 	keyboard, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 200})
 	t.check(err)
-	patience := time.AfterFunc(4*time.Minute, func() { _ = cmd.Process.Kill() })
+	patience := time.AfterFunc(3*time.Minute, func() { _ = cmd.Process.Kill() })
 	t.Cleanup(func() { patience.Stop(); keyboard.Close() })
 	t.cmd, t.keyboard, t.screen = cmd, keyboard, ""
 }
@@ -85,7 +85,7 @@ func (t *technician) ends(status int, pattern string) {
 func TestQualifyABatchAtATerminal(test *testing.T) {
 	test.Parallel()
 	t := &technician{T: test, dir: test.TempDir()}
-	const limits = `set: {ready: ready, cycles: 2, settle: 10ms, boot_within: 9s}
+	const limits = `set: {ready: ready, cycles: 2, settle: 10ms, boot_within: 8s}
 checks: {identity: , power-cycles: {boot_time: {max: 3, unit: s}}}
 manual: Is the LED lit?`
 	t.check(os.WriteFile(filepath.Join(t.dir, "limits.yaml"), []byte(limits), 0o644))
@@ -103,7 +103,8 @@ manual: Is the LED lit?`
 	t.sees("Not tested gpio-loopback.*Operator: $", "Sam\r")
 	// The scanner sends CR and LF, and a key that is hit during the test answers nothing.
 	swap("The power is off", 1, goodUnit, "A1\r\nn\r")
-	answer("maybe\ry\r")
+	answer("maybe\r")
+	answer("y\r")
 	swap("██████.*PASS: A1", 1, goodUnit, "A2\r")
 	swap("was tested as A1.*REFUSED: A2.*1 of 1 unit passed", 2, slowUnit, "A2\r")
 	swap("but must be at most 3 s.*NOT PASSED: A2", 3, deadUnit, "A3\r")

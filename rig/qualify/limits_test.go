@@ -12,7 +12,7 @@ import (
 	"hilrig/rig/plan"
 )
 
-const someLimits = "set: {ready: up}\nchecks:\n  flash:\n  idle-current:\n    current: {min: 1.5, max: 4, unit: mA}\nmanual: [Is it lit?]\n"
+const someLimits = "set: {ready: up}\nchecks:\n  flash:\n  idle-current:\n    current: {min: 1.5, max: 4, unit: mA}\nmanual:\n  - Is it lit?\n"
 
 func TestLimitsReadAsPeopleSaveThem(t *testing.T) {
 	l, err := parseLimits("l.yaml", []byte("\ufeff\r\n"+strings.ReplaceAll(someLimits, "\n", "\r\n")))

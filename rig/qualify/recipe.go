@@ -154,7 +154,9 @@ func (r Recipe) loadPlan(s *setup, serial string) error {
 	if radios := slices.Collect(maps.Keys(s.bench.Radios)); len(radios) == 1 && set["radio"] == "" && r.Profile == DefaultProfile {
 		supply["radio"] = radios[0]
 	}
-	if s.plan, err = plan.Load(r.Profile, plan.Options{Set: set, Supply: supply}); err != nil {
+	if s.plan, err = plan.Load(r.Profile, plan.Options{Set: set, Supply: supply}); err != nil && len(s.limits.Set) > 0 {
+		return fmt.Errorf("%w (%s sets parameters too)", err, r.LimitsPath())
+	} else if err != nil {
 		return err
 	}
 	text, shipped := profiles.Read(r.Profile)
