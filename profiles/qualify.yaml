@@ -72,9 +72,10 @@ suites:
         independent: true
         given: [radio, radio_text]
         steps:
-          # Frames that go on while the unit is off are a neighbour's.
+          # Frames that go on while the unit is off are the rig's own, or a neighbour's.
+          # The first wait also lets the unit's capacitors run down.
           - power: "off"
-          - *settle
+          - packets: {on: "${radio}", text: "${raw:radio_text}", way: out, never: true, fresh: true, within: "${settle}"}
           - packets: {on: "${radio}", text: "${raw:radio_text}", never: true, fresh: true, within: "${radio_within}"}
           - power: "on"
           - *ready

@@ -36,7 +36,7 @@ func (s *setup) checksOf(report *rig.Report, summaries map[string]string) (check
 			return wanted
 		})
 		switch {
-		case k.step.Fault != nil:
+		case k.step.Fault != nil && (!c.Status.Bad() || repeats || c.Reason == rig.NotReached): // a crash can fall in its turn
 			c.Status, c.Reason, c.Detail = rig.Skip, rig.Declared, k.step.Fault.Detail
 		case c.Status == rig.Pass:
 			c.Detail = summaries[k.name]

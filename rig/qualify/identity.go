@@ -54,7 +54,7 @@ const (
 	fromConsole  = "printed by the unit"
 	fromUSB      = "USB serial number"
 	fromEmulator = "emulator's MAC address"
-	askForID     = "; if the firmware can print its chip's id, give --set id_command=COMMAND"
+	askForID     = "; --set id_command=COMMAND asks the firmware"
 )
 
 // readsID reports whether a step of the profile reads the id.
@@ -71,7 +71,7 @@ func (s *setup) hidesID() *rig.Fault {
 	if s.board.Emulator != nil || isSerial && console.Port != "" && console.Selector.Serial == "" {
 		return nil
 	}
-	return rig.Faultf(rig.Declared, "the console of %s is not named by usb_port alone, so it does not show which unit is there%s", s.board.Name, askForID)
+	return rig.Faultf(rig.Declared, "%s cannot tell units apart, as its console is not named by usb_port alone%s", s.board.Name, askForID)
 }
 
 // hardware returns the id of the unit in the fixture.

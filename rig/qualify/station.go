@@ -226,13 +226,11 @@ func (t *test) conclude(results *rig.Report) {
 	if r.Outcome, r.Checks = outcomeOf(results), t.checksOf(results, t.summaries); t.refused {
 		r.Outcome = Refused
 	}
-	ready, hasReady := t.plan.Params[ReadyParam]
+	shipped := t.Recipe.Profile == DefaultProfile
 	var open []string
 	for i, c := range r.Checks {
-		if c.Name == "boot" && c.Status == rig.Pass && hasReady {
-			r.Checks[i].Detail = fmt.Sprintf("printed %q", ready)
-		} else if c.Name == "power-cycles" && c.Status == rig.Pass && t.plan.Params["cycles"] != "" {
-			r.Checks[i].Detail = "came up " + t.plan.Params["cycles"] + " times in a row"
+		if shipped && c.Status == rig.Pass && c.Detail == "" {
+			r.Checks[i].Detail = t.plan.Params.Fill(proved(c.Name))
 		}
 		for _, m := range c.Measurements {
 			if m.Min == nil && m.Max == nil && c.limitable && !slices.Contains(open, m.Name) {
@@ -243,10 +241,22 @@ func (t *test) conclude(results *rig.Report) {
 	if len(open) > 0 && !t.Golden {
 		r.Caveats = append(r.Caveats, "measured, but held to no limit: "+strings.Join(open, ", "))
 	}
-	if _, given := r.Settings[ReadyParam]; !given && t.Recipe.Profile == DefaultProfile {
+	if _, given := r.Settings[ReadyParam]; !given && shipped {
 		r.Caveats = append(r.Caveats, "no --ready text was given, so a boot counts from its banner, which a bootloader can print too")
 	}
 	for _, suite := range slices.Sorted(maps.Keys(ran.NotCovered)) {
 		r.Caveats = append(r.Caveats, ran.NotCovered[suite]...)
 	}
+}
+
+// proved words what a pass of one of the shipped checks shows, where no measurement does.
+func proved(check string) string {
+	return map[string]string{
+		"boot":          `printed "${ready}", and stayed up for ${settle}`,
+		"power-cycles":  "came up after ${cycles} of ${cycles} power cycles",
+		"gpio-loopback": "loop_in followed loop_out off, on and off",
+		"link":          "the NIC had a carrier",
+		"multicast":     "sent back every datagram to ${group}",
+		"radio":         "heard by ${radio} with its power on, and not with it off",
+	}[check]
 }
