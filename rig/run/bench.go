@@ -13,7 +13,8 @@ import (
 
 // CheckBench refuses a plan that names a board, NIC or radio that the bench
 // does not have. A platform with no board is no mistake: its suites are blocked.
-func CheckBench(p *plan.Plan, b *bench.Bench) error {
+// elsewhere names NICs and radios that a lab has.
+func CheckBench(p *plan.Plan, b *bench.Bench, elsewhere ...string) error {
 	for _, s := range p.Suites {
 		for _, want := range Wants(s) {
 			if _, err := b.Board(want.Name); err != nil && want.Name != "" {
@@ -21,7 +22,7 @@ func CheckBench(p *plan.Plan, b *bench.Bench) error {
 			}
 		}
 		for _, name := range devicesOf(s) {
-			if _, err := b.Locks(name); err != nil {
+			if _, err := b.Locks(name); err != nil && !slices.Contains(elsewhere, name) {
 				return s.At.Key("capture").Errorf("%v", err)
 			}
 		}

@@ -15,6 +15,9 @@ import (
 	"hilrig/rig/plan"
 )
 
+// Images is the firmware of an order, by the name that its flash steps use. The suite's own is at "".
+type Images map[string]*firmware.Firmware
+
 // Order is one job on boards, for another machine to carry out. It can name no
 // command, variable or path there: its firmware travels beside it.
 type Order struct {
@@ -24,6 +27,10 @@ type Order struct {
 	Place   [3]int                  `json:"place"`
 	Wants   map[string]control.Want `json:"wants"`
 	Capture []string                `json:"capture,omitempty"`
+	// Script has only actions. Values are those of the ${name}s in it, secrets too.
+	Script *plan.Script      `json:"script,omitempty"`
+	Values map[string]string `json:"values,omitempty"`
+	Seed   uint64            `json:"seed,omitempty"`
 
 	Timeout   rig.Duration  `json:"timeout"`
 	Watch     *rig.Duration `json:"watch,omitempty"`
@@ -33,12 +40,14 @@ type Order struct {
 }
 
 // Devices names the NICs and radios that the order needs besides its boards.
-func (o *Order) Devices() []string { return devicesOf(&plan.Suite{Capture: o.Capture}) }
+func (o *Order) Devices() []string {
+	return devicesOf(&plan.Suite{Capture: o.Capture, Script: o.Script})
+}
 
 // Check refuses an order that is past a machine's limits.
 func (o *Order) Check() error {
 	switch {
-	case len(o.Wants) == 0:
+	case len(o.Wants) == 0 && o.Script == nil:
 		return errors.New("the job wants no board")
 	case o.Timeout <= 0 || o.Timeout > plan.RunTimeout:
 		return fmt.Errorf("a timeout in a lab is at most %s", plan.RunTimeout)
@@ -46,6 +55,8 @@ func (o *Order) Check() error {
 		return fmt.Errorf("a watch in a lab is at most %s", plan.RunTimeout)
 	case o.MaxLogMiB <= 0 || o.MaxLogMiB > plan.MaxLogMiB:
 		return fmt.Errorf("max_log_mib in a lab is at most %d", plan.MaxLogMiB)
+	case o.Script != nil:
+		return o.checkScript()
 	}
 	return nil
 }
@@ -53,21 +64,29 @@ func (o *Order) Check() error {
 // Carry carries out an order into a folder, as the journal, logs and trace of a
 // run of one job. Of the options it uses Control and Progress. An error means
 // that the order is wrong, or that evidence could not be stored.
-func Carry(ctx context.Context, o *Order, f *firmware.Firmware, folder *evidence.Folder, options Options) error {
+func Carry(ctx context.Context, o *Order, images Images, folder *evidence.Folder, options Options) error {
 	if err := o.Check(); err != nil {
 		return err
 	}
+	if o.Script == nil && images[""] == nil {
+		return errors.New("the job has neither firmware nor steps")
+	}
 	r := resumed(folder, options)
+	r.Seed, r.secrets, r.load = o.Seed, plan.Vars(o.Values).Hider(), images.load
 	ctx, r.abort = context.WithCancelCause(ctx)
 	defer r.abort(nil)
-	s := &suite{Suite: &plan.Suite{Name: o.Job.Suite, Capture: o.Capture, Watch: o.Watch, MaxLogMiB: o.MaxLogMiB}}
-	j := &job{suite: s, test: &plan.Case{}, timeout: o.Timeout}
+	s := &suite{Suite: &plan.Suite{Name: o.Job.Suite, Capture: o.Capture, Script: o.Script, Watch: o.Watch, MaxLogMiB: o.MaxLogMiB}}
+	j := &job{suite: s, test: &plan.Case{}, timeout: o.Timeout, vars: o.Values}
 	j.Job = rig.Job{ID: o.Job.ID, Suite: o.Job.Suite, Case: o.Job.Case, Attempt: o.Job.Attempt, Criteria: o.Job.Criteria}
 	if o.Coverage {
 		j.coverage = &coverage{runner: r, job: j}
 	}
 	r.record(&rig.Event{Type: rig.JobStarted, JobID: j.ID})
-	j.fail(r.runOnBoards(ctx, j, f, o.Wants))
+	if o.Script != nil {
+		j.fail(r.runSteps(ctx, j, images[""], o.Wants))
+	} else {
+		j.fail(r.runOnBoards(ctx, j, images[""], o.Wants))
+	}
 	j.fail(faultOf(r.trace.Merge(folder.Path(evidence.TraceFile)), rig.Capture))
 	r.finish(j)
 	r.record(&rig.Event{Type: rig.RunFinished, Run: &r.run})

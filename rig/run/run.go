@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"hilrig/captures"
+	"hilrig/firmware"
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
 	"hilrig/rig/control"
@@ -79,7 +80,9 @@ type runner struct {
 	secrets *strings.Replacer // hides the parameters that are; nil with none
 	tools   tools
 	trace   trace
-	hashes  sync.Map // of fileVersion to its SHA-256
+	// load reads the firmware that a step names.
+	load   func(name string, options zephyr.Options) (*firmware.Firmware, error)
+	hashes sync.Map // of fileVersion to its SHA-256
 	// abort ends the run when its evidence can no longer be stored.
 	abort   context.CancelCauseFunc
 	failing atomic.Bool // a row is bad, which matters to --fail-fast
@@ -99,7 +102,7 @@ type runner struct {
 // ctx ends it stops what is running, cleans up and returns the rows so far. An
 // error means that evidence could not be stored.
 func Execute(ctx context.Context, p *plan.Plan, folder *evidence.Folder, options Options) (*rig.Report, error) {
-	r := &runner{Options: options, plan: p, folder: folder, builds: map[*plan.Build]*build{}, twisterBuilds: map[*zephyr.Origin]*twisterBuild{}}
+	r := &runner{Options: options, plan: p, folder: folder, load: zephyr.Load, builds: map[*plan.Build]*build{}, twisterBuilds: map[*zephyr.Origin]*twisterBuild{}}
 	if p.Spread {
 		r.Jobs = cmp.Or(r.Jobs, max(p.Jobs, len(r.Control.Bench().Boards)))
 	}

@@ -55,8 +55,8 @@ type scenario struct {
 // runSteps runs a suite of steps, after its firmware if f is not nil. A fault
 // that it returns kept the steps from starting.
 func (r *runner) runSteps(ctx context.Context, j *job, f *firmware.Firmware, wants map[string]control.Want) *rig.Fault {
-	if r.inLab(j, wants) {
-		return rig.Faultf(rig.MissingPrerequisite, "steps cannot run on a lab's boards; run them on the bench's own machine, or drive the boards from a run suite")
+	if r.inLab(j, wants) || f == nil && r.devicesInLab(j) {
+		return r.handOver(ctx, j, f, wants)
 	}
 	s := &scenario{program: &program{runner: r, job: j}, r: r, j: j, programs: map[string]*control.Program{}}
 	s.random = rand.New(rand.NewPCG(r.Seed, crc64.Checksum([]byte(j.ID), crc64.MakeTable(crc64.ECMA))))
@@ -199,7 +199,7 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 		limits, err = s.bounds(step)
 	}
 	defer s.lend(&s.callOff, callOff)()
-	s.j.trace.event(time.Now(), s.j.ID+": "+cmp.Or(title, "case "+step.Name)+" begins")
+	s.j.noteBeginning(time.Now(), title, step.Name)
 	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Limits: limits})
 	if inner := *step; err != nil {
 		s.tell(&turn{Step: step}, &rig.Observation{Action: "step", Summary: "not begun", Started: time.Now(), Fault: faultOf(err, rig.Prepare)})
@@ -209,6 +209,11 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 	}
 	s.settle(ctx)
 	return s.mark(&rig.Step{Mark: rig.Ended})
+}
+
+// noteBeginning marks in the trace where a part of the steps, or else a case, begins.
+func (j *job) noteBeginning(at time.Time, part, name string) {
+	j.trace.event(at, j.ID+": "+cmp.Or(part, "case "+name)+" begins")
 }
 
 // lend puts a cancel function where events can reach it, until it is taken back.

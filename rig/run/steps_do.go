@@ -152,7 +152,7 @@ func (s *scenario) do(ctx context.Context, t *turn) (o rig.Observation, err erro
 func (s *scenario) flashStep(ctx context.Context, a *action.Flash) (rig.Observation, error) {
 	w := s.find(a.Board)
 	o := rig.Observation{Action: "step", Device: w.name, Started: time.Now(), Summary: "run " + a.Firmware}
-	f, err := zephyr.Load(a.Firmware, zephyr.Options{Address: a.Address})
+	f, err := s.r.load(a.Firmware, zephyr.Options{Address: a.Address})
 	if errors.Is(err, fs.ErrNotExist) {
 		err = s.unflashed(w, rig.Faultf(rig.MissingPrerequisite, "there is no firmware %s; build it first", a.Firmware))
 	} else if err != nil {

@@ -108,10 +108,13 @@ func Examine(ctx context.Context, b *bench.Bench, isolate func(context.Context) 
 	return report
 }
 
-// Trouble returns the first problem that Examine would find with a board, or "".
+// Trouble returns the first sure problem that Examine would find with a board, or "".
 func Trouble(ctx context.Context, b *bench.Bench, board *bench.Board) string {
 	for _, c := range boardChecks(board, bench.Site{Dir: b.Dir(), Board: board}) {
-		if f := c.conclude(c.run(ctx)); f.Status == Problem {
+		err := c.run(ctx)
+		if _, unsure := errors.AsType[maybeOff](err); unsure {
+			continue
+		} else if f := c.conclude(err); f.Status == Problem {
 			return f.Part + ": " + f.Detail
 		}
 	}
@@ -175,6 +178,9 @@ func boardChecks(board *bench.Board, site bench.Site) (checks []check) {
 	return checks
 }
 
+// maybeOff is an absent device whose switch cannot be read.
+type maybeOff struct{ error }
+
 // unlessOff excuses a USB device that is absent because its switch is off, as runs leave it.
 func unlessOff(name string, power *bench.Device[devices.Switch], site bench.Site, run func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
@@ -185,7 +191,7 @@ func unlessOff(name string, power *bench.Device[devices.Switch], site bench.Site
 		advice := "run rig power " + name + " on, and then rig doctor again"
 		switch on, unknown := isOn(ctx, power, site); {
 		case unknown != nil:
-			return fmt.Errorf("%s; if it is only switched off, %s", strings.TrimSuffix(err.Error(), "; check the cable or run rig discover"), advice)
+			return maybeOff{fmt.Errorf("%s; if it is only switched off, %s", strings.TrimSuffix(err.Error(), "; check the cable or run rig discover"), advice)}
 		case !on:
 			return bench.Unchecked("it is switched off; " + advice)
 		}
