@@ -44,7 +44,8 @@ func consoleCommand() *cobra.Command {
 		Long:  "Open a terminal on a board's console. Ctrl-] ends it; every other key goes to the board.\nIt follows a port that goes away and comes back.",
 		Args:  exactly("BOARD"),
 	}
-	r := reachFlags(c)
+	r := reachFlags(c).withLabFlag(c)
+	view := c.Flags().Bool("view", false, "with --lab, only watch what the board prints for whoever holds it")
 	c.Flags().Var(spanFlag{&t.span}, "for", "end after this time")
 	c.Flags().BoolVar(&t.reset, "reset", false, "reset the board first, to see it boot")
 	c.Flags().BoolVar(&t.stamps, "timestamps", false, "start each line with this machine's time")
@@ -58,6 +59,9 @@ func consoleCommand() *cobra.Command {
 			}
 			defer f.Close()
 			t.logWriter = f
+		}
+		if *view {
+			return r.viewInLab(c.Context(), &t)
 		}
 		return r.session(c.Context(), onBoards(t.board), func(s control.Session) error { return t.run(c.Context(), s) })
 	}

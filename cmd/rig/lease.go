@@ -20,9 +20,11 @@ func leaseCommand() *cobra.Command {
 		Short: "Hold boards while a program or a shell runs",
 		Long: "Hold boards while a program runs, or a shell if none is given. Its rig commands share the hold,\n" +
 			"and the consoles are read between them. The boards are then left in their safe state.\nIt exits as the program did.",
-		Example: "  rig lease dk1 -- pytest tests/\n  rig lease a=dk1 b=dk2 -- ./mesh.sh",
+		Example: "  rig lease dk1 -- pytest tests/\n  rig lease a=dk1 b=dk2 -- ./mesh.sh\n  rig lease bench2/dk1 --lab alice.lab --for 2h",
 	}
-	r := reachFlags(c)
+	r := reachFlags(c).withLabFlag(c)
+	var terms leaseTerms
+	terms.flags(c)
 	also := c.Flags().StringSlice("with", nil, "also hold these NICs and radios, by `name`")
 	journal := c.Flags().BoolP("verbose", "v", false, "show each action, and flashers' output, on standard error")
 	c.RunE = func(c *cobra.Command, args []string) error {
@@ -46,6 +48,14 @@ func leaseCommand() *cobra.Command {
 		}
 		if *journal {
 			request.Observe, request.Log = logObservation, os.Stderr
+		}
+		switch {
+		case terms.Detached && c.ArgsLenAtDash() >= 0:
+			return errors.New("--detach runs no command")
+		case r.lab != "":
+			return r.leaseInLab(c.Context(), request, terms.Terms, command)
+		case terms.Detached || c.Flags().Changed("for"):
+			return errors.New("--for and --detach need --lab")
 		}
 		return r.hold(c.Context(), request, func(h *control.Hold) error {
 			env, err := h.Serve()

@@ -61,6 +61,16 @@ var commands = []struct {
 		pruneCommand,
 		// results
 	}},
+	{"Share benches:", []func() *cobra.Command{
+		serveCommand,
+		agentCommand,
+		inviteCommand,
+		statusCommand,
+		cancelCommand,
+		evictCommand,
+		maintenanceCommand,
+		auditCommand,
+	}},
 }
 
 func rootCommand() *cobra.Command {

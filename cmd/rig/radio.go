@@ -46,6 +46,8 @@ func radioCommand() *cobra.Command {
 		}
 		if len(args) > 0 {
 			return verb(c, args)
+		} else if flags.Changed("lab") {
+			return errors.New("name the radio; rig status --json lists each agent's devices")
 		} else if a != (action.Radio{}) {
 			return errors.New("name the radio to change; rig radio lists them")
 		}

@@ -37,6 +37,7 @@ func (r *runFlags) outputFlags(c *cobra.Command) {
 func runCommand() *cobra.Command {
 	var chosen selection
 	var r runFlags
+	var inLab labRunFlags
 	c := &cobra.Command{
 		Use:   "run PROFILE",
 		Short: "Run a profile's suites and write a run folder",
@@ -58,12 +59,18 @@ rig erred.`,
 	f.BoolVar(&r.FailFast, "fail-fast", false, "start nothing more after the first result that is not a pass or a skip")
 	f.BoolVar(&r.KeepWorkdirs, "keep-workdirs", false, "keep build and work folders")
 	f.BoolVar(&r.Sanitize, "sanitize", false, "build with AddressSanitizer and UBSan, and fail on their findings")
+	inLab.flags(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
 		switch {
 		case f.Changed("jobs") && (r.Jobs < 1 || r.Jobs > plan.MaxJobs):
 			return fmt.Errorf("--jobs must be from 1 to %d", plan.MaxJobs)
 		case r.Repeat < 1 || r.Repeat > 100_000:
 			return errors.New("--repeat must be from 1 to 100000")
+		}
+		if given, err := inLab.given(c); err != nil {
+			return err
+		} else if given {
+			return inLab.run(c.Context(), &r, &chosen, profileOf(args))
 		}
 		p, controller, err := chosen.load(profileOf(args))
 		if err != nil {
@@ -97,29 +104,34 @@ func isolate(ctx context.Context) (ran bool, status error) {
 func (r *runFlags) runPlan(ctx context.Context, p *plan.Plan, controller *control.Controller) error {
 	defer controller.Close()
 	r.Control = controller
-	results, dir, err := r.execute(ctx, p)
+	folder, dir, err := r.create()
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	results, err := r.fill(ctx, p, folder, dir)
 	if err != nil {
 		return err
 	}
 	return r.show(results, dir)
 }
 
-// execute runs a plan, and returns the sealed run folder.
-func (r *runFlags) execute(ctx context.Context, p *plan.Plan) (results *rig.Report, dir string, err error) {
+// create gives the run its id and its folder, which dir names as the user would.
+func (r *runFlags) create() (folder *evidence.Folder, dir string, err error) {
 	// Ctrl-C also ends the tee that rig is piped into, and the clean-up must outlive it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	r.ID, r.Version = run.NewID(), version()
 	if dir = r.out; dir == "" {
 		dir = filepath.Join(evidence.DefaultParent, r.ID)
 	}
-	folder, err := evidence.Create(dir)
-	if err != nil {
-		return nil, "", err
-	}
-	defer folder.Close()
-	if r.out == "" {
+	if folder, err = evidence.Create(dir); err == nil && r.out == "" {
 		_ = os.WriteFile(filepath.Join(evidence.DefaultParent, ".gitignore"), []byte("*\n"), 0o666) // a courtesy
 	}
+	return folder, dir, err
+}
+
+// fill runs a plan into its folder, and seals that.
+func (r *runFlags) fill(ctx context.Context, p *plan.Plan, folder *evidence.Folder, dir string) (results *rig.Report, err error) {
 	progress := newProgress()
 	r.Progress = progress
 	results, err = run.Execute(ctx, p, folder, r.Options)
@@ -134,9 +146,9 @@ func (r *runFlags) execute(ctx context.Context, p *plan.Plan) (results *rig.Repo
 		err = folder.Seal(results)
 	}
 	if err != nil {
-		return nil, "", rig.Faultf(rig.Capture, "%s is incomplete: %v", dir, err)
+		return nil, rig.Faultf(rig.Capture, "%s is incomplete: %v", dir, err)
 	}
-	return results, dir, nil
+	return results, nil
 }
 
 // show prints the results of the run in dir, and returns its exit status.

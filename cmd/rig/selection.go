@@ -30,17 +30,22 @@ func (s *selection) flags(c *cobra.Command) {
 	s.twister.flags(c)
 }
 
-// load returns the plan and the bench as the flags narrow them. It touches no device.
-func (s *selection) load(profile string) (*plan.Plan, *control.Controller, error) {
+// plan returns the whole plan.
+func (s *selection) plan(profile string) (*plan.Plan, error) {
 	twister, err := s.twister.options()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	options := plan.Options{Twister: twister}
 	if options.Set, err = parameters(s.set); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	p, err := plan.Load(profile, options)
+	return plan.Load(profile, options)
+}
+
+// load returns the plan and the bench as the flags narrow them. It touches no device.
+func (s *selection) load(profile string) (*plan.Plan, *control.Controller, error) {
+	p, err := s.plan(profile)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,11 +12,13 @@ import (
 	"hilrig/rig"
 	"hilrig/rig/action"
 	"hilrig/rig/control"
+	"hilrig/rig/lab/client"
 )
 
 // reach holds the flags by which a command gets at hardware.
 type reach struct {
 	bench string
+	lab   string
 	wait  time.Duration
 }
 
@@ -57,7 +59,7 @@ func (r *reach) hold(ctx context.Context, request control.Request, use func(*con
 		ctx, cancel = context.WithTimeout(ctx, r.wait)
 		defer cancel()
 	}
-	request.Waiting = func(why string) { fmt.Fprintln(os.Stderr, "waiting:", printable(why)) }
+	request.Waiting = sayWaiting
 	h, err := c.Hold(ctx, request)
 	if err != nil {
 		return err
@@ -70,9 +72,13 @@ func (r *reach) hold(ctx context.Context, request control.Request, use func(*con
 	return cmp.Or(err, released)
 }
 
-// session reaches the run or lease that this command is part of, or else takes a hold by hand.
+// session reaches the lab, or the run or lease that this command is part of, or else takes a hold by hand.
 func (r *reach) session(ctx context.Context, request control.Request, use func(control.Session) error) error {
-	if socket := os.Getenv(control.SocketVar); socket != "" {
+	if r.lab != "" {
+		return withLab(r.lab, func(in *client.Client) error {
+			return r.byHandInLab(ctx, in, request, func(l *client.Lease) error { return use(l) })
+		})
+	} else if socket := os.Getenv(control.SocketVar); socket != "" {
 		return use(control.Client(socket))
 	}
 	request.ByHand = true
@@ -82,7 +88,7 @@ func (r *reach) session(ctx context.Context, request control.Request, use func(c
 // runVerb makes c a command that performs one action and prints what was
 // observed. prepare turns its arguments into the action and what that needs.
 func runVerb(c *cobra.Command, prepare func(args []string) (action.Action, control.Request, error)) *cobra.Command {
-	r, asJSON := reachFlags(c), jsonFlag(c)
+	r, asJSON := reachFlags(c).withLabFlag(c), jsonFlag(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
 		a, request, err := prepare(args)
 		if err = cmp.Or(err, a.Check()); err != nil {

@@ -118,7 +118,11 @@ func (r *Run) Withdraw(why string) {
 func (r *Run) Lend(ctx context.Context, request control.Request) (run.Loan, error) {
 	j := r.job(request.Boards, request.Devices)
 	j.Lease = &lab.Terms{For: lab.MaxLease}
-	return r.client.take(ctx, j, request)
+	l, err := r.client.take(ctx, j, request)
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
 }
 
 func (r *Run) Collect(ctx context.Context, id, dir string, stage func(string)) run.Delivery {
