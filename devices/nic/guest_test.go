@@ -25,6 +25,7 @@ func TestInGuest(t *testing.T) {
 		must(t, err)
 		t.Run("vlan", func(t *testing.T) { testVLAN(t, node.Name) })
 		t.Run("power", func(t *testing.T) { testPower(t, node.Name) })
+		t.Run("rename", func(t *testing.T) { testRename(t, node.Name) })
 	})
 }
 
@@ -67,4 +68,21 @@ func testPower(t *testing.T, name string) {
 	must(t, n.SetPower(t.Context(), false))
 	must(t, n.Close())
 	restored(t, name, before)
+}
+
+// The test plays udev, which renames an interface after it has appeared.
+func testRename(t *testing.T, name string) {
+	sh(t, "mkdir -p /run/udev/data; touch /run/udev/control")
+	port := &power.USBHub{Hub: "1-1", Port: 3}
+	must(t, port.Set(t.Context(), false))
+	n := open(t, nic.Config{USB: usbNIC}, port)
+	prepared := make(chan error)
+	go func() { prepared <- n.Prepare(t.Context()) }()
+	_, _, err := usbNIC.WaitNode(t.Context(), usb.NIC, usb.FirstInterface)
+	must(t, err)
+	sh(t, "ip link set "+name+" name enx0; touch /run/udev/data/n$(cat /sys/class/net/enx0/ifindex)")
+	if must(t, <-prepared); n.Interface() != "enx0" {
+		t.Errorf("the interface is taken for %s", n.Interface())
+	}
+	must(t, n.Close())
 }

@@ -1,9 +1,11 @@
 package nic
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"hilrig/devices/host"
@@ -75,6 +77,30 @@ func (n *NIC) powerOn(ctx context.Context) error {
 	if host.Until(ctx, func() bool { at, err = n.config.locate(); return err == nil }) != nil {
 		return fmt.Errorf("after power on: %w", err)
 	}
-	n.at = at
+	n.at = n.config.renamed(ctx, at)
 	return nil
+}
+
+// renamed waits for udev, where that runs: it renames an interface a moment
+// after the kernel has made it, as from eth1 to enx00e04c680001.
+func (c Config) renamed(ctx context.Context, at place) place {
+	if _, err := os.Stat("/run/udev/control"); err != nil || !c.USB.Given() {
+		return at
+	}
+	ctx, cancel := context.WithTimeout(ctx, enumeration/2)
+	defer cancel()
+	_ = host.Until(ctx, func() (done bool) { // If udev is stuck, the kernel's name stays.
+		now, err := c.locate()
+		if err != nil {
+			return false
+		}
+		at = now
+		_ = at.visit(func(l links) error {
+			record, err := os.ReadFile(fmt.Sprint("/run/udev/data/n", l.self.Attrs().Index))
+			done = err == nil && !bytes.Contains(record, []byte("ID_RENAMING=1"))
+			return nil
+		})
+		return done && at.present() // It may have been renamed since it was located.
+	})
+	return at
 }
