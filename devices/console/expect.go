@@ -31,6 +31,8 @@ type Match struct {
 	Line   string
 	Groups map[string]string // the named ones
 	Time   time.Time         // when the line was read
+	// Gap is the last one that the wait came across, unless the rig caused it. An Unmet has it too.
+	Gap *Gap
 }
 
 // Unmet says that the console worked, and the board did not do as a query asked.
@@ -69,7 +71,7 @@ func (s *Stream) Expect(ctx context.Context, q Query) (Match, error) {
 	}
 	defer w.reader.Close()
 	if err := w.run(ctx); err != nil {
-		return Match{}, err
+		return Match{Gap: w.match.Gap}, err
 	}
 	if w.forbidden && w.want != nil {
 		return w.match, &Unmet{true, fmt.Sprintf("`%s` came before `%s`; %s", q.Never, q.Want, w.saw())}
@@ -177,7 +179,9 @@ func (w *wait) watch(ctx context.Context, until time.Time) (hit bool, err error)
 		if err != nil {
 			return false, err
 		}
-		w.match.Time = c.Time
+		if w.match.Time = c.Time; c.Gap != nil && !c.Gap.Expected {
+			w.match.Gap = c.Gap
+		}
 		if hit = w.scan.feed(c, w.test); hit || c.Time.After(until) {
 			return hit, nil
 		}

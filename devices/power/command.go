@@ -44,22 +44,11 @@ func (c *Command) Probe(context.Context) error {
 	return nil
 }
 
-// tail keeps the end of what is written to it.
-type tail []byte
-
-func (t *tail) Write(data []byte) (int, error) {
-	*t = append(*t, data...)
-	*t = (*t)[max(0, len(*t)-400):]
-	return len(data), nil
-}
-
-func (t *tail) String() string { return strings.TrimSpace(string(*t)) }
-
 func (c *Command) run(ctx context.Context, args []string) (string, error) {
 	limit := cmp.Or(c.Timeout, 30*time.Second)
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	var stdout, stderr tail
+	var stdout, stderr host.Tail
 	exit, err := host.Run(limited, host.Command{Args: args, Dir: c.Dir, Stdout: &stdout, Stderr: &stderr})
 	switch {
 	case err != nil || exit.OK():

@@ -42,10 +42,15 @@ func (h *Hold) perform(ctx context.Context, keys action.Keys, o *rig.Observation
 // Do performs one action. An error is a *rig.Fault, which the observation has
 // too, unless it is a mistake in the action: then nothing was done or observed.
 func (h *Hold) Do(ctx context.Context, a action.Action) (rig.Observation, error) {
-	return h.report(h.Perform(ctx, a))
+	o, err := h.Perform(ctx, a)
+	if gap := o.Values[unheard]; gap != "" && (o.Fault == nil || o.Fault.Reason == rig.Timeout) {
+		o.Fault = rig.Faultf(rig.Console, "%s: %s, so the wait proves nothing: what the board printed then is lost", o.Device, gap)
+		err = o.Fault
+	}
+	return h.report(o, err)
 }
 
-// Perform is Do for a caller that records the observation itself: Observe is not told.
+// Perform is Do for a caller that records the observation, and weighs console gaps, itself.
 func (h *Hold) Perform(ctx context.Context, a action.Action) (rig.Observation, error) {
 	name, keys, err := a.Chosen()
 	if err != nil {

@@ -257,3 +257,18 @@ func TestAGapInMidOutputIsReported(t *testing.T) {
 	}
 	wantFault(t, c.Missed(), rig.Console, "dk: the console was away")
 }
+
+func TestAWaitAcrossAGapProvesNothing(t *testing.T) {
+	p := play(t, "dk")
+	h := holdOne(t, controllerOf(p), Want{})
+	p.with(func() { p.unplug(); p.plug() })
+	must(t, h.boards[0].stream.Load().Connected(t.Context(), 1))
+	for _, wait := range []action.Expect{{Never: "FATAL"}, {Output: "ready"}} {
+		wait.Within = rig.Duration(time.Millisecond)
+		_, err := h.Do(t.Context(), action.Action{Expect: &wait})
+		wantFault(t, err, rig.Console, "so the wait proves nothing")
+	}
+	p.with(func() { p.print("ready\n") })
+	do(t, h, action.Action{Expect: &action.Expect{Output: "ready"}})
+	do(t, h, action.Action{Expect: &action.Expect{Never: "FATAL", Within: rig.Duration(time.Millisecond)}})
+}

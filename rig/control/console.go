@@ -175,6 +175,15 @@ func within(given rig.Duration) time.Duration {
 // pattern. No named group can have it.
 const MatchedLine = "(line)"
 
+// unheard is the key of a gap in a wait whose outcome rests on what was not printed.
+const unheard = "(gap)"
+
+// unexplained is false for no gap, and for one that the kernel noticed just after a restart.
+func (b *board) unexplained(gap *console.Gap) bool {
+	since := b.restarted.Load()
+	return gap != nil && (since == nil || gap.From.Sub(*since) > dropLimit)
+}
+
 // expect waits on the console. timing, if not empty, names the time from the last restart to the match.
 func (b *board) expect(ctx context.Context, q console.Query, timing string, o *rig.Observation) error {
 	s, err := b.neededConsole(ctx)
@@ -183,6 +192,9 @@ func (b *board) expect(ctx context.Context, q console.Query, timing string, o *r
 	}
 	match, err := s.Expect(ctx, q)
 	unmet, isUnmet := errors.AsType[*console.Unmet](err)
+	if b.unexplained(match.Gap) && (isUnmet && !unmet.Forbidden || err == nil && q.Want == "") {
+		o.Values = map[string]string{unheard: match.Gap.String()}
+	}
 	switch {
 	case isUnmet && unmet.Forbidden:
 		return rig.Faultf(rig.Assertion, "%s: %v", b.Name, err)
