@@ -98,7 +98,7 @@ func sockets() (all []socket) {
 		return nil
 	}
 	const listen = 10
-	for _, read := range []func() (procfs.NetTCP, error){fs.NetTCP, fs.NetTCP6} {
+	for _, read := range []func() (procfs.NetTCP, error){fs.NetTCP, fs.NetTCP6} { //nolint:staticcheck // its successor needs the inet_diag module, which a kernel may lack
 		table, _ := read() // there may be no IPv6
 		for _, s := range table {
 			all = append(all, socket{int(s.LocalPort), s.Inode, s.St == listen})

@@ -85,7 +85,7 @@ func TestStartExplainsAFileThatWillNotRun(t *testing.T) {
 		{"./plain", "#!/bin/sh\n", 0o644, "chmod +x", true},
 		{"./crlf", "#!/bin/sh\r\n", 0o755, "LF line endings", false},
 		{"./other", "#! /no/such -e\n", 0o755, "interpreter /no/such is missing", true},
-		{"./text", "echo\n", 0o755, "starts with #!", false},
+		{"./text", "echo\n", 0o755, "with a #! line", false},
 		{"local", "#!/bin/sh\n", 0o755, "write ./local", true},
 	} {
 		if err := os.WriteFile(dir+"/"+c.name, []byte(c.text), c.mode); err != nil {

@@ -59,7 +59,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		bomb += fmt.Sprintf(", &a%d [%s]", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 10))
 	}
 	for text, want := range map[string]string{
-		"name: a\nNmae: b":       `f:2: unknown key "Nmae"; did you mean "name"?`,
+		"name: a\nNamr: b":       `f:2: unknown key "Namr"; did you mean "name"?`,
 		"name: a\n\nname: b":     `f:3: "name" is given twice`,
 		"name:":                  "f:1: name has no value",
 		"count: 010":             "f:1: count must be a whole number",

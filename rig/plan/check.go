@@ -57,7 +57,7 @@ func (s *Suite) checkKeys() error {
 		oneOf(s.At, "cpus", &s.CPUs, "shared", "exclusive", "pinned"),
 		oneOf(s.At, "kind", &s.Kind, rig.Host, rig.Simulated, rig.Hardware),
 		oneOf(s.At, "format", &s.Format, rig.Formats...),
-		s.Policy.check(s.At),
+		s.check(s.At),
 	)
 }
 

@@ -47,7 +47,7 @@ func TestMistakesInASuite(t *testing.T) {
 		"{run: [x], format: tap}":                                        "needs a name",
 		"{name: a, run: x y, format: tap}":                               "run must be a list",
 		"{name: a, import: x, env: {A: b}}":                              "env has no meaning in a suite with import",
-		"{name: a, run: ['${wrok}'], format: tap}":                       `unknown variable "wrok"; did you mean "work"`,
+		"{name: a, run: ['${worl}'], format: tap}":                       `unknown variable "worl"; did you mean "work"`,
 		"{name: a, run: ['${build}/x'], format: tap}":                    "has build steps",
 		"{name: a, run: [x, '${case}'], format: tap}":                    "needs cases, catalog or list",
 		"{name: a, run: [x], format: tap, cases: [b, b]}":                "given twice",

@@ -138,13 +138,15 @@ func (s *Suite) resolveBuild(above *Build) error {
 	return nil
 }
 
+var minVersion = regexp.MustCompile(`^(\d+(\.\d+)*)?$`)
+
 func (s *Suite) resolveRequires() error {
 	for i := range s.Requires {
 		r := &s.Requires[i]
 		if tool, least, found := strings.Cut(r.Tool, ">="); found {
 			r.Tool, r.Min = strings.TrimSpace(tool), cmp.Or(strings.TrimSpace(least), "none")
 		}
-		if valid, _ := regexp.MatchString(`^(\d+(\.\d+)*)?$`, r.Min); !valid || r.Tool == "" || strings.ContainsAny(r.Tool, "<=> ") {
+		if !minVersion.MatchString(r.Min) || r.Tool == "" || strings.ContainsAny(r.Tool, "<=> ") {
 			return r.At.Errorf("write a requirement as TOOL or TOOL>=VERSION, such as cmake>=3.20")
 		}
 	}
