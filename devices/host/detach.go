@@ -20,8 +20,11 @@ func Detach(name string, files ...*os.File) (kill func(), err error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	gone := make(chan error, 1)
-	go func() { gone <- cmd.Wait() }()
+	gone := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // only so that it leaves no zombie
+		close(gone)
+	}()
 	return func() {
 		_ = cmd.Process.Kill() // fails if it has ended already
 		<-gone

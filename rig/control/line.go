@@ -75,9 +75,10 @@ func (b *board) doLine(ctx context.Context, a *action.Line, o *rig.Observation) 
 				b.mark(b.stream.Load())
 			}
 		}
-		if a.State == "pulse" {
+		switch a.State {
+		case "pulse":
 			return b.pulse(ctx, a.Name, time.Duration(a.For), letGo)
-		} else if a.State == "off" {
+		case "off":
 			letGo()
 		}
 		return b.setLine(ctx, a.Name, a.State == "on")
