@@ -53,7 +53,13 @@ func (p *reportPage) plots(r *recording) {
 	for _, s := range t.Streams[:min(len(t.Streams), maxPlots)] {
 		p.lossPlot(&s, func(bucket int) float64 { return x(t.SeriesStart.Add(time.Duration(bucket) * t.BucketWidth)) })
 	}
-	for _, m := range t.Memberships[:min(len(t.Memberships), maxPlots)] {
+	// Every host joins link-local groups, which would bury the rest.
+	streamed := map[netip.Addr]bool{}
+	for _, s := range t.Streams {
+		streamed[s.Group] = true
+	}
+	memberships := slices.DeleteFunc(slices.Clone(t.Memberships), func(m trace.Membership) bool { return m.Group.IsLinkLocalMulticast() && !streamed[m.Group] })
+	for _, m := range memberships[:min(len(memberships), maxPlots)] {
 		p.HTML(`<figure class="plot"><figcaption><b>%s</b> in %s on %s <span class="soft">%s, %s, %s at the end</span></figcaption>`,
 			m.Host.String(), m.Group.String(), fmt.Sprint(m.Place), m.Protocol, Count(int(m.Reports), "report"), m.State)
 		p.HTML(`<svg class="membership" viewBox="0 0 1000 16" role="img" aria-label="When it was a member"><path class="rule" d="M0 8H1000"/>`)
@@ -68,9 +74,12 @@ func (p *reportPage) plots(r *recording) {
 		p.HTML(`<text x="%s" y="18" text-anchor="%s">%s s</text>`, strconv.Itoa(250*i), anchor, fmt.Sprintf("%.3f", at.Sub(r.Start).Seconds()))
 	}
 	p.HTML("</svg>")
-	if len(t.Streams) > maxPlots || len(t.Memberships) > maxPlots {
+	if idle := len(t.Memberships) - len(memberships); idle > 0 {
+		p.HTML(`<p class="soft"><small>Not drawn: %s of link-local groups with no traffic.</small></p>`, Count(idle, "membership"))
+	}
+	if len(t.Streams) > maxPlots || len(memberships) > maxPlots {
 		p.HTML(`<p class="soft">Of %s and %s, the first %s of each are drawn.</p>`,
-			Count(len(t.Streams), "stream"), Count(len(t.Memberships), "membership"), strconv.Itoa(maxPlots))
+			Count(len(t.Streams), "stream"), Count(len(memberships), "membership"), strconv.Itoa(maxPlots))
 	}
 	p.HTML("</div>")
 }

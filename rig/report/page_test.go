@@ -49,6 +49,7 @@ func recorded(t *testing.T, console []string) func(*evidence.Folder) {
 		trace := frames.Ethernet("dut0")
 		trace.Interfaces = append(trace.Interfaces, pcap.Interface{Name: "dk2 console", LinkType: pcap.LinkText}, pcap.Interface{Name: "sniffer", LinkType: pcap.LinkWPANNoFCS})
 		trace.Add(0, 900*ms, frames.Report("192.0.2.2", packet.ToExclude, "239.1.1.1"))
+		trace.Add(0, 900*ms, frames.Report("192.0.2.2", packet.ToExclude, "224.0.0.251"))
 		for i := range 100 {
 			if i/10 != 6 {
 				trace.Add(0, time.Second+time.Duration(i)*20*ms, frames.UDP("192.0.2.1", "239.1.1.1:5000", frames.RTP(1, uint16(i), uint32(i)*1800, 20)))
@@ -129,7 +130,7 @@ func leadsWithTheCauses(t *testing.T, p *browser.Page) {
 	shows(t, p, "#faults", "radio on dk3", "no probe")
 	shows(t, p, "#skips", "no IPv6")
 	shows(t, p, "#provenance", commit, "683123456")
-	shows(t, p, "#multicast", "239.1.1.1:5000", "10 lost (10%)", "192.0.2.2 in 239.1.1.1")
+	shows(t, p, "#multicast", "239.1.1.1:5000", "10 lost (10%)", "192.0.2.2 in 239.1.1.1", "Not drawn: 1 membership")
 	if p.Count("svg.loss .bar.fail") == 0 || p.Count("svg.membership .bar") != 1 {
 		t.Error("the loss or the membership is not drawn")
 	}
