@@ -51,7 +51,7 @@ func radioCommand() *cobra.Command {
 		} else if a != (action.Radio{}) {
 			return errors.New("name the radio to change; rig radio lists them")
 		}
-		return listRadios(c.Context(), flags.Lookup("bench").Value.String(), flags.Changed("json"))
+		return listRadios(c.Context(), flags.Lookup("bench").Value.String(), flags.Lookup("json").Value.String() == "true")
 	}
 	return c
 }

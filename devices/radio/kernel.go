@@ -37,7 +37,7 @@ func (a Adapter) Check() error {
 }
 
 // Identity names the radio on this machine.
-func (a Adapter) Identity() string { return "radio " + cmp.Or(a.Interface, a.Selector.String()) }
+func (a Adapter) Identity() string { return "radio " + cmp.Or(a.Interface, a.String()) }
 
 // find returns the radio's name. The last star of pattern matches the names of all of its sort.
 func (a Adapter) find(kind usb.Kind, pattern, sort string) (string, error) {

@@ -121,7 +121,11 @@ type wiredRadio struct {
 func (k *wiredRadio) Identity() string { return k.Wire.Identity() }
 
 func (k *wiredRadio) Examine(ctx context.Context, site Site) error {
-	return k.Wire.chosen().Examine(ctx, site)
+	err := k.Wire.chosen().Examine(ctx, site)
+	if _, unchecked := errors.AsType[Unchecked](err); unchecked {
+		return Unchecked("connecting could cut off another client; try rig radio")
+	}
+	return err
 }
 
 type nordicRadio struct {
@@ -170,7 +174,7 @@ func (k *extcapRadio) Check() error {
 	return nil
 }
 
-func (k *extcapRadio) Identity() string { return k.Selector.String() }
+func (k *extcapRadio) Identity() string { return k.String() }
 
 func (k *extcapRadio) Tuning() devices.Tuning { return devices.Tuning{Channel: k.Channel} }
 

@@ -82,12 +82,26 @@ func closeRadio(radio devices.Radio, keep bool) (err error) {
 	return errors.Join(err, radio.Close())
 }
 
+// tapRadio reports how the radio is tuned, which a capture with no frames would not show.
 func (h *Hold) tapRadio(ctx context.Context, name string) (tap devices.Tap, err error) {
-	err = h.withRadio(ctx, name, func(radio devices.Radio) error {
-		tap, err = radio.Listen(ctx)
-		return err
+	err = h.withRadio(ctx, name, func(radio devices.Radio) (err error) {
+		if tap, err = radio.Listen(ctx); err != nil {
+			return err
+		}
+		state, err := radio.Tune(ctx, devices.Tuning{})
+		if err != nil {
+			return errors.Join(err, tap.Close())
+		}
+		h.observe(rig.Observation{
+			Action: "radio", Device: name, Started: time.Now(), Values: tuningValues(state),
+			Summary: strings.TrimSuffix("capturing; "+describeTuning(state), "; "),
+		})
+		return nil
 	})
-	return tap, err
+	if err != nil {
+		return nil, err
+	}
+	return tap, nil
 }
 
 func (h *Hold) doRadio(ctx context.Context, a *action.Radio, o *rig.Observation) error {
@@ -169,15 +183,19 @@ func describeTuning(t devices.Tuning) string {
 
 // checkHearing refuses a never that would pass because the radio is deaf to those frames.
 func (h *Hold) checkHearing(ctx context.Context, a *action.Packets) error {
-	if !a.Never || h.controller.bench.Radios[a.On] == nil {
+	entry := h.controller.bench.Radios[a.On]
+	if !a.Never || entry == nil {
 		return nil
 	}
+	needsScan := entry.Driver == "hci" && (a.Source != "" || strings.EqualFold(a.Type, "advertising_report"))
 	return h.withRadio(ctx, a.On, func(radio devices.Radio) error {
 		switch state, err := radio.Tune(ctx, devices.Tuning{}); {
 		case err != nil:
 			return blame(ctx, rig.Capture, fmt.Errorf("%s: %w", a.On, err))
 		case state.On != nil && !*state.On:
 			return rig.Faultf(rig.Capture, "%s is off, so it cannot show that no frame was sent", a.On)
+		case needsScan && (state.Monitor == nil || !*state.Monitor):
+			return rig.Faultf(rig.Capture, "%s may not be scanning, so it cannot show that nothing advertised; give it monitor: true", a.On)
 		case a.Channel != nil && state.Channel != nil && *a.Channel != *state.Channel:
 			return rig.Faultf(rig.Capture, "%s is on channel %d, so it cannot show that no frame was sent on %d", a.On, *state.Channel, *a.Channel)
 		}
