@@ -112,7 +112,7 @@ func selectInLab(p *plan.Plan, chosen *selection, state lab.State) (_ *control.C
 	}
 	offered, devices := client.Bench(state)
 	offered.NICs, offered.Radios = local.NICs, local.Radios
-	if err := run.CheckBench(p, offered, devices...); err != nil {
+	if err := run.CheckBench(p, control.New(offered), devices...); err != nil {
 		return nil, err
 	}
 	return control.New(local), chosen.narrow(p, control.New(offered))

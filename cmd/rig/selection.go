@@ -54,7 +54,7 @@ func (s *selection) load(profile string) (*plan.Plan, *control.Controller, error
 		return nil, nil, err
 	}
 	c := control.New(b)
-	if err := run.CheckBench(p, b); err != nil {
+	if err := run.CheckBench(p, c); err != nil {
 		return nil, nil, err
 	}
 	return p, c, s.narrow(p, c)

@@ -71,7 +71,7 @@ func serveCommand() *cobra.Command {
 	f.DurationVar(&s.Grace, "grace", lab.DefaultGrace, "the `time` that an agent or a client may be silent before it counts as dead")
 	f.Int64Var(&s.maxStoreMiB, "max-store-mib", server.DefaultMaxStore>>20, "refuse firmware once the store holds this many `MiB`")
 	f.StringVar(&s.name, "name", "", "the agent's `name` for this machine's bench (default: the machine's)")
-	s.benchFlags.flags(c)
+	s.flags(c)
 	c.MarkFlagsMutuallyExclusive("nats", "listen")
 	c.MarkFlagsMutuallyExclusive("nats", "advertise")
 	c.RunE = func(c *cobra.Command, _ []string) error { return s.serve(c.Context()) }

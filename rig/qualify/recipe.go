@@ -18,6 +18,7 @@ import (
 	"hilrig/profiles"
 	"hilrig/rig"
 	"hilrig/rig/bench"
+	"hilrig/rig/control"
 	"hilrig/rig/plan"
 	"hilrig/rig/run"
 )
@@ -112,7 +113,7 @@ func (r Recipe) load(serial string) (s *setup, err error) {
 			return nil, err
 		}
 	}
-	return s, run.CheckBench(s.plan, s.bench)
+	return s, run.CheckBench(s.plan, control.New(s.bench))
 }
 
 func (r Recipe) loadLimits(s *setup) error {

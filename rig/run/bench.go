@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"hilrig/rig"
-	"hilrig/rig/bench"
 	"hilrig/rig/control"
 	"hilrig/rig/plan"
 )
@@ -14,7 +13,8 @@ import (
 // CheckBench refuses a plan that names a board, NIC or radio that the bench
 // does not have. A platform with no board is no mistake: its suites are blocked.
 // elsewhere names NICs and radios that a lab has.
-func CheckBench(p *plan.Plan, b *bench.Bench, elsewhere ...string) error {
+func CheckBench(p *plan.Plan, c *control.Controller, elsewhere ...string) error {
+	b := c.Bench()
 	for _, s := range p.Suites {
 		for _, want := range Wants(s) {
 			if _, err := b.Board(want.Name); err != nil && want.Name != "" {
@@ -42,7 +42,13 @@ func SelectBoards(p *plan.Plan, c *control.Controller, names []string) error {
 		}
 		chosen = append(chosen, board.Name)
 	}
-	b.Boards = slices.DeleteFunc(b.Boards, func(board *bench.Board) bool { return !slices.Contains(chosen, board.Name) })
+	kept := b.Boards[:0]
+	for _, board := range b.Boards {
+		if slices.Contains(chosen, board.Name) {
+			kept = append(kept, board)
+		}
+	}
+	b.Boards = kept
 	used := false
 	why := "--board " + strings.Join(names, " --board ")
 	err := p.Keep(why, func(s *plan.Suite) bool {
