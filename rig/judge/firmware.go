@@ -129,7 +129,8 @@ func (d *dump) readRegisters(l *line) {
 		}
 		return 0, false
 	}
-	if d.fatal { // what follows the marker is a call trace
+	// A call trace has return addresses too. It follows the marker, or on RISC-V numbers its lines.
+	if text := bytes.TrimSpace(l.bare()); d.fatal || len(text) > 0 && isDigit(text[0]) && l.has("p: ") {
 		return
 	}
 	if pc, ok := register("(r15/pc):", "mepc:"); ok {

@@ -15,7 +15,8 @@ const (
 		"E: r3/a4:  0x000035ef r12/ip:  0x00000000 r14/lr:  0x000013b3\r\n" +
 		"E: Faulting instruction address (r15/pc): 0x000035ee\r\nE: >>> ZEPHYR FATAL ERROR 0: CPU exception on CPU 0\r\n"
 	riscvDump = "E:  mcause: 2, Illegal instruction\nE:   mtval: 0\nE:      a0: 00000000    t0: 00000000\n" +
-		"E:      ra: 80000f12\nE:    mepc: 80001234\nE: >>> ZEPHYR FATAL ERROR 0: CPU exception on CPU 0\n"
+		"E:      ra: 80000f12\nE:    mepc: 80001234\nE: call trace:\nE:       0: sp: 8000a140 ra: 80001234\nE:       1: fp: 8000a170 ra: 80000b84\n" +
+		"E: >>> ZEPHYR FATAL ERROR 0: CPU exception on CPU 0\n"
 )
 
 func without(text string, drop ...string) string {
