@@ -42,12 +42,15 @@ func goPatterns(python []string) (patterns []string, err error) {
 func consoleHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
 	regex := d.Config.Regex
 	switch {
-	case len(regex) == 0 || slices.Contains(regex, ""):
-		return errors.New("the console harness needs a regex, and none may be empty")
+	case len(regex) == 0:
 	case d.Config.Type == "one_line":
 		regex = regex[:1]
 	case d.Config.Type != "multi_line":
 		return fmt.Errorf("the console harness needs the type one_line or multi_line, not %q", d.Config.Type)
+	}
+	// An empty pattern matches any line, and so checks nothing.
+	if regex = slices.DeleteFunc(slices.Clone(regex), func(pattern string) bool { return pattern == "" }); len(regex) == 0 {
+		return errors.New("the console harness needs a regex that is not empty")
 	}
 	patterns, err := goPatterns(regex)
 	if err == nil {
