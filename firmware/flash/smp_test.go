@@ -74,6 +74,13 @@ func TestSMPToSerialRecoveryOverALossyLine(t *testing.T) {
 	wantSMPImage(t, board, signedImage, false)
 }
 
+func TestSMPToAServerThatBuffersTwoLines(t *testing.T) {
+	t.Parallel()
+	board := &bootloader.SMP{SlotSize: 4096, MaxLines: 2}
+	mustFlash(t, serveSMP(t, board), Request{Firmware: load(t, signedImage)}, Outcome{})
+	wantSMPImage(t, board, signedImage, false)
+}
+
 func TestSMPFailures(t *testing.T) {
 	f := load(t, signedImage)
 	mustFail(t, serveSMP(t, &bootloader.SMP{SlotSize: 1024}), f, "too large for its slot")

@@ -195,20 +195,31 @@ type Receipt struct {
 	Match *bool `cbor:"match,omitempty"`
 }
 
-// Upload sends an image in messages that fit a buffer of size bytes.
+// twoLines is the largest message that Zephyr's server is sure to get. By default
+// it has room for two lines, and drops those that USB brings faster than it decodes them.
+const twoLines = 2 * lineWidth / 4 * 3
+
+// Upload sends an image in messages that fit a buffer of size bytes, or in
+// messages of two lines once a longer one has gone unanswered.
 func (c *Client) Upload(image int, data []byte, size int, progress func(done int)) error {
 	const maxSetbacks = 8
 	sum := sha256.Sum256(data)
 	for offset, setbacks := 0, 0; offset < len(data); {
-		chunk, wait := Chunk{Offset: offset}, c.Timeout
+		chunk, wait, limit, count := Chunk{Offset: offset}, c.Timeout, size, tries
 		if offset == 0 { // which may erase the whole slot
-			chunk, wait = Chunk{Image: image, Length: len(data), SHA: sum[:]}, 10*c.Timeout
+			chunk, wait, limit = Chunk{Image: image, Length: len(data), SHA: sum[:]}, 10*c.Timeout, min(size, twoLines)
+		} else if size > twoLines {
+			count = 1
 		}
 		empty, _ := cbor.Marshal(chunk)
 		// Two more bytes hold the data's length, and flash is written in aligned units.
-		room := (size - Overhead - len(empty) - 2) &^ 7
+		room := (limit - Overhead - len(empty) - 2) &^ 7
 		chunk.Data = data[offset:min(offset+room, len(data))]
-		reply, err := call[Receipt](c, Write, Upload, chunk, wait, tries)
+		reply, err := call[Receipt](c, Write, Upload, chunk, wait, count)
+		if count == 1 && errors.Is(err, ErrSilent) {
+			size = twoLines
+			continue
+		}
 		if reply.Offset <= offset {
 			setbacks++
 		}
