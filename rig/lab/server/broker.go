@@ -55,7 +55,7 @@ func startBroker(config Config, m *members) (*broker, error) {
 		}
 	}
 	b := &broker{members: m}
-	if b.certificate, err = ownCertificate(filepath.Join(config.Dir, "tls.pem"), public, local); err != nil {
+	if b.certificate, err = OwnCertificate(filepath.Join(config.Dir, "tls.pem"), public, local); err != nil {
 		return nil, err
 	}
 	b.Server, err = natsd.NewServer(&natsd.Options{
@@ -130,12 +130,12 @@ func (s *Server) Certificate() (tls.Certificate, error) {
 		return s.broker.certificate, nil
 	}
 	host, _ := os.Hostname() // which cannot fail on Linux
-	return ownCertificate(s.path("tls.pem"), host)
+	return OwnCertificate(s.path("tls.pem"), host)
 }
 
-// ownCertificate reads a key and its certificate, which it makes the first time.
+// OwnCertificate reads a key and its certificate, which it makes the first time.
 // Lab files trust that one certificate, so it never expires.
-func ownCertificate(path string, hosts ...string) (tls.Certificate, error) {
+func OwnCertificate(path string, hosts ...string) (tls.Certificate, error) {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return tls.LoadX509KeyPair(path, path)
 	}

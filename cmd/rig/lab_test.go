@@ -1,0 +1,188 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"hilrig/fixtures/firmware"
+	"hilrig/fixtures/labnet"
+	"hilrig/rig"
+	"hilrig/rig/evidence"
+	"hilrig/rig/lab"
+	"hilrig/rig/run"
+)
+
+const labBench = "boards:\n  sim: {platform: qemu_cortex_m3, qemu: {}}\n"
+
+const labProfile = `name: mixed
+params: {n: "41"}
+suites:
+  - {name: host, run: [sh, -c, "echo 1..1; echo ok 1 here"], format: tap}
+  - {name: good, firmware: pass.elf, platform: qemu_cortex_m3, format: ztest}
+  - {name: bad, firmware: fault.elf, platform: qemu_cortex_m3, format: ztest}
+  - name: steps
+    firmware: pass.elf
+    platform: qemu_cortex_m3
+    steps:
+      - name: store
+        steps: [{expect: ready}, {send: {line: "store ${n}", expect: 'stored (?P<v>\d+)'}}]
+      - name: reflash
+        steps: [{flash: pass.hex}, {expect: ready}, {send: {line: load, expect: "value ${v}"}}]
+      - name: crash
+        steps: [{send: {line: crash, expect: never printed, within: 1m}}]
+  - name: program
+    run: [sh, -c, 'rig flash $RIG_BOARDS pass.elf && rig expect $RIG_BOARDS ready --within 1m']
+    platform: qemu_cortex_m3
+    expect: {output: ready}
+    timeout: 3m
+  - {name: absent, firmware: pass.elf, platform: nrf52840dk, format: ztest}
+`
+
+func furnishClient(m *labnet.Machine) {
+	m.Write("p.yaml", labProfile)
+	for _, name := range []string{"pass.elf", "pass.hex", "fault.elf"} {
+		m.Write(name, string(firmware.Image(name)))
+	}
+}
+
+// verified returns the results of a run folder that its own evidence bears out.
+func verified(t *testing.T, dir string) *rig.Report {
+	t.Helper()
+	v, err := run.Verify(dir)
+	if err != nil || !v.Complete || len(v.Problems) > 0 {
+		t.Fatalf("verify %s: %v, %+v", dir, err, v)
+	}
+	return v.Report
+}
+
+// outcomes is what must be the same wherever a profile runs.
+func outcomes(report *rig.Report) (rows []string) {
+	for _, r := range report.Results {
+		if r.Status != rig.Fail {
+			r.Detail = ""
+		}
+		place := regexp.MustCompile(`\w+ \(\w+\.c:\d+\)`).FindString(r.Detail)
+		rows = append(rows, fmt.Sprintln(r.ID(), r.Status, r.Reason, r.Kind, r.Platform, r.Notes, place, len(r.Evidence)))
+	}
+	return rows
+}
+
+func TestLabGivesLocalResults(t *testing.T) {
+	t.Parallel()
+	net := labnet.New(t, "rig")
+	desk := net.Machine("desk")
+	furnishClient(desk)
+	desk.Write("bench.yaml", labBench)
+	desk.Start("run", "p.yaml", "--out", "run").Ends(1)
+	local := outcomes(verified(t, desk.Path("run")))
+
+	t.Run("embedded", func(t *testing.T) {
+		t.Parallel()
+		net := labnet.New(t, "rig")
+		server, alice := net.Machine("server"), net.Machine("alice")
+		server.Serve()
+		server.Invite(alice, "user")
+		for _, name := range []string{"a1", "a2", "a3"} {
+			m := net.Machine(name)
+			server.Invite(m, "agent")
+			m.Write("bench.yaml", labBench)
+			m.Agent()
+		}
+		alice.AwaitBoards(3, lab.Free)
+		furnishClient(alice)
+		alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Ends(1, "waiting: ")
+		results := verified(t, alice.Path("run"))
+		if diff := cmp.Diff(local, outcomes(results)); diff != "" {
+			t.Errorf("the lab's results differ from local ones:\n%s", diff)
+		}
+		for _, name := range []string{"a1", "a2", "a3"} {
+			if !slices.ContainsFunc(results.Runs[0].Clocks, func(c rig.Clock) bool { return c.Agent == name && c.Offset.Abs() <= c.Uncertainty }) ||
+				!strings.Contains(alice.Read("run/"+evidence.TraceFile), name+": clock offset") {
+				t.Errorf("%s had no job, or its clock is not recorded as this machine's own: %+v", name, results.Runs[0].Clocks)
+			}
+		}
+		id := strings.TrimSpace(alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--detach").Ends(0).Stdout())
+		alice.Start("status", id, "--out", "detached").Ends(1)
+		if diff := cmp.Diff(local, outcomes(verified(t, alice.Path("detached")))); diff != "" {
+			t.Errorf("a detached run's results differ from local ones:\n%s", diff)
+		}
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		if diff := cmp.Diff(local, outcomes(runOnCluster(t))); diff != "" {
+			t.Errorf("the results on a cluster differ from local ones:\n%s", diff)
+		}
+	})
+}
+
+// runOnCluster kills the node that leads the lab's state, while jobs run and others wait.
+func runOnCluster(t *testing.T) *rig.Report {
+	net := labnet.New(t, "rig")
+	nodes := []*labnet.Machine{net.Machine("n1"), net.Machine("n2"), net.Machine("n3")}
+	server, alice := net.Machine("server"), net.Machine("alice")
+	agents := []*labnet.Machine{net.Machine("bench2"), net.Machine("bench3"), net.Machine("bench4")}
+	manual, err := os.ReadFile("../../docs/lab.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	accounts := regexp.MustCompile("(?s)```text\n(jetstream .*?)```").FindStringSubmatch(string(manual))[1]
+	agentUser := regexp.MustCompile(`(?s) *\{ user: bench2.*?\} \}\n`).FindString(accounts)
+	accounts = strings.Replace(accounts, agentUser, agentUser+strings.ReplaceAll(agentUser, "bench2", "bench3")+strings.ReplaceAll(agentUser, "bench2", "bench4"), 1)
+	certificate := labnet.Certificate(t, nodes...)
+	var urls, routes []string
+	for _, m := range nodes {
+		urls, routes = append(urls, "tls://"+m.Address+":4222"), append(routes, `"nats://`+m.Address+`:6222"`)
+	}
+	var running []*labnet.Process
+	for _, m := range nodes {
+		m.Write("tls.pem", certificate)
+		running = append(running, m.NATS(fmt.Sprintf("server_name: %s\ntls { cert_file: tls.pem, key_file: tls.pem, timeout: 30 }\n"+
+			"cluster { name: c, port: 6222, routes: [%s] }\n%s", m.Name, strings.Join(routes, ", "), accounts)))
+	}
+	for _, node := range running {
+		node.Says("Server is ready")
+	}
+	login := func(m *labnet.Machine, file string, password int) {
+		m.Write("ca.pem", certificate)
+		m.Write(file, m.Read(file)+fmt.Sprintf("user: %s\npassword: change-me-%d\nca: ca.pem\n", m.Name, password))
+	}
+	login(server, "login.yaml", 1)
+	serve := []string{"serve", "--nats", strings.Join(urls, ","), "--login", "login.yaml"}
+	server.Start(serve...).Says("msg=serving")
+	rival := server.Start(append(serve, "--data", "rival")...)
+	server.Write(labnet.LabFile, server.Read(labnet.AdminFile))
+	server.Invite(alice, "user")
+	login(alice, labnet.LabFile, 2)
+	for _, m := range agents {
+		server.Invite(m, "agent")
+		login(m, labnet.LabFile, 3)
+		m.Write("bench.yaml", labBench)
+		m.Agent()
+	}
+	alice.AwaitBoards(3, lab.Free)
+	alice.Write("boss.lab", strings.Replace(alice.Read(labnet.LabFile), "role: user", "role: admin", 1))
+	alice.Start("audit", "--lab", "boss.lab").Ends(3, "not those of admin alice")
+
+	furnishClient(alice)
+	client := alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Says("waiting: ")
+	latest, leader := "", 0
+	for i, node := range running {
+		for _, found := range regexp.MustCompile(`\] (\S+ \S+) \[INF\] JetStream cluster new stream leader for 'LAB > KV_rig-state'`).FindAllStringSubmatch(node.Stderr(), -1) {
+			if found[1] > latest {
+				latest, leader = found[1], i
+			}
+		}
+	}
+	if running[leader].Kill(); latest == "" {
+		t.Error("no node said that it leads the lab's state")
+	}
+	client.Ends(1)
+	rival.Ends(3, "another rig serve")
+	return verified(t, alice.Path("run"))
+}
