@@ -6,16 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"hilrig/rig/control"
+	"hilrig/rig/evidence"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/agent"
+	"hilrig/rig/lab/dashboard"
 	"hilrig/rig/lab/server"
 	"hilrig/rig/lab/wire"
 )
@@ -48,6 +52,7 @@ func serviceLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, 
 type serveFlags struct {
 	server.Config
 	benchFlags
+	dashboard   dashboard.Config
 	name, login string
 	maxStoreMiB int64
 }
@@ -71,7 +76,13 @@ func serveCommand() *cobra.Command {
 	f.DurationVar(&s.Grace, "grace", lab.DefaultGrace, "the `time` that an agent or a client may be silent before it counts as dead")
 	f.Int64Var(&s.maxStoreMiB, "max-store-mib", server.DefaultMaxStore>>20, "refuse firmware once the store holds this many `MiB`")
 	f.StringVar(&s.name, "name", "", "the agent's `name` for this machine's bench (default: the machine's)")
+	f.StringVar(&s.dashboard.Listen, "dashboard", "", "the `address` of the dashboard and the metrics, or off (default: the port after that of --listen)")
+	f.StringVar(&s.dashboard.Cert, "dashboard-cert", "", "a PEM `file` with a certificate for the dashboard that browsers trust")
+	f.StringVar(&s.dashboard.Key, "dashboard-key", "", "the PEM `file` with its key")
+	f.Var((*evidence.Age)(&s.Retention.MaxAge), "prune-older-than", "remove runs that started more than this `age` ago, such as 90d (default: keep all)")
+	f.IntVar(&s.Retention.Newest, "prune-keep", 0, "keep the newest `N` runs, whatever their age; by itself, remove all others")
 	s.flags(c)
+	c.MarkFlagsRequiredTogether("dashboard-cert", "dashboard-key")
 	c.MarkFlagsMutuallyExclusive("nats", "listen")
 	c.MarkFlagsMutuallyExclusive("nats", "advertise")
 	c.RunE = func(c *cobra.Command, _ []string) error { return s.serve(c.Context()) }
@@ -87,6 +98,8 @@ func (s *serveFlags) check() (err error) {
 		return errors.New("--max-store-mib must be from 1 to 1073741824")
 	case s.Grace < server.MinGrace:
 		return fmt.Errorf("--grace must be at least %v", server.MinGrace)
+	case s.Retention.Newest < 0:
+		return errors.New("--prune-keep must be 1 or more")
 	case s.login != "" && s.NATS == "":
 		return errors.New("--login needs --nats")
 	case s.login != "":
@@ -113,6 +126,15 @@ func (s *serveFlags) serve(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(running.Context(), stop)()
+	if s.dashboard.Listen != "off" {
+		s.dashboard.Listen, s.dashboard.Log = cmp.Or(s.dashboard.Listen, nextPort(s.Listen)), s.Log
+		shown, err := dashboard.Start(running, s.dashboard)
+		if err != nil {
+			return err
+		}
+		defer shown.Close()
+		s.Log.Info("dashboard", "url", shown.URL, "certificate_sha256", cmp.Or(shown.Fingerprint, "none"))
+	}
 	s.Log.Info("serving", "url", running.URL(), "admin", filepath.Join(s.Dir, lab.AdminFile))
 	if own == nil {
 		<-ctx.Done()
@@ -124,6 +146,16 @@ func (s *serveFlags) serve(ctx context.Context) error {
 	}
 	err = own.Serve(ctx, e)
 	return cmp.Or(context.Cause(running.Context()), err)
+}
+
+// nextPort is the address after one that has been listened on. After "any port" comes any port.
+func nextPort(address string) string {
+	host, port, _ := net.SplitHostPort(address)
+	n, _ := strconv.Atoi(port)
+	if n > 0 {
+		n++
+	}
+	return net.JoinHostPort(host, strconv.Itoa(n))
 }
 
 func agentCommand() *cobra.Command {

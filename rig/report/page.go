@@ -26,14 +26,23 @@ type Page struct {
 // NewPage writes everything up to the content of the body. The style follows
 // the shared one, and the script runs once the content is there. Either may be empty.
 func NewPage(w io.Writer, title, style, script string) *Page {
+	return newPage(w, title, style, script, "'none'")
+}
+
+// NewServedPage is NewPage for one whose forms and script may reach the server that it came from.
+func NewServedPage(w io.Writer, title, style, script string) *Page {
+	return newPage(w, title, style, script, "'self'")
+}
+
+func newPage(w io.Writer, title, style, script, reach string) *Page {
 	p := &Page{bufio.NewWriterSize(w, 32<<10), script}
 	style = pageStyle + style
 	p.HTML(`<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; style-src '%s'; script-src '%s'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; base-uri 'none'; form-action %s; connect-src %s; img-src data:; style-src '%s'; script-src '%s'">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 <title>%s</title>
-`, allowance(style), allowance(script), title)
+`, reach, reach, allowance(style), allowance(script), title)
 	p.raw("<style>", style, "</style></head><body>\n")
 	return p
 }

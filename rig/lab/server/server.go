@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"hilrig/rig/evidence"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/wire"
 )
@@ -41,7 +42,9 @@ type Config struct {
 	Grace time.Duration
 	// MaxStore is how many bytes of files there may be before uploads are refused.
 	MaxStore int64
-	Log      *slog.Logger
+	// Retention says which run folders stay. The zero value keeps all.
+	Retention evidence.Retention
+	Log       *slog.Logger
 }
 
 // Server is a running lab. Its methods are safe for concurrent use.
@@ -116,6 +119,7 @@ func Start(ctx context.Context, config Config) (_ *Server, err error) {
 	s.members.open()
 	s.working.Go(s.watch)
 	s.working.Go(s.sweepFirmware)
+	s.working.Go(s.retain)
 	return s, s.endpoint.Listen()
 }
 
