@@ -21,6 +21,8 @@ type firmware struct {
 
 	banners    []string // since the bootloader last handed over
 	handedOver bool     // a bootloader has done so
+	restarted  bool     // by the rig, so a banner is due
+	answered   bool     // a step's line, before any banner
 	progressed bool     // the tests have begun since the last boot
 	mayReset   bool     // the firmware has announced a reset
 	gaveUp     int      // the line at which it reported failure, outside ztest
@@ -181,13 +183,13 @@ func (j *Judge) boot(l *line) {
 	switch {
 	case f.dumping() && !j.criteria.IgnoreFaults:
 		f.crash()
-	case f.progressed, slices.Contains(f.banners, banner), len(f.banners) > 8:
+	case f.progressed, f.answered && (!f.restarted || !l.logged), slices.Contains(f.banners, banner), len(f.banners) > 8:
 		j.reset(l)
 	// What matched before the first banner was another boot's, unless a shell put off logging that banner.
 	case j.format.whole && f.banners == nil && !f.handedOver && !l.logged && j.satisfied():
 		j.reset(l)
 	}
-	f.banners = append(f.banners, banner)
+	f.banners, f.answered = append(f.banners, banner), false
 }
 
 // reset handles a second boot.

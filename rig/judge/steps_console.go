@@ -86,7 +86,7 @@ func (s *screen) take(step *rig.Step) (cause *entry) {
 		s.down = cause
 	}
 	if own && step.Mark == rig.Restarted {
-		*f, s.down, s.rebooting = firmware{}, nil, step.ByItself
+		*f, s.down, s.rebooting = firmware{restarted: true}, nil, step.ByItself
 	}
 	return cause
 }
@@ -100,9 +100,10 @@ func (s *screen) moveSkips(p *part) {
 }
 
 // noteAnswer makes the next banner a reset once the board has answered a line,
-// for a board whose first boot came before the suite or before its console.
+// for a board whose first boot came before the suite or before its console. A shell
+// may answer before it logs the banner of a restart, which is then no reset.
 func (s *screen) noteAnswer(o *rig.Observation) {
 	if f := s.judge.firmware; o != nil && o.Action == "send" && o.Device == s.Board && len(o.Values) > 0 && f.banners == nil && !s.rebooting {
-		f.progressed = true
+		f.answered = true
 	}
 }

@@ -67,9 +67,13 @@ func shellHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
 		return errors.New("the shell harness needs shell_commands or shell_commands_file")
 	}
 	prompt := Literal(regexp.QuoteMeta(s.Scenario.Prompt))
-	// A USB console misses the first prompt, so Enter asks for another.
-	enter := &action.Send{Expect: prompt, Every: rig.Duration(500 * time.Millisecond), Within: s.Timeout}
-	steps := []Step{{Where: "the wait for a prompt", Action: action.Action{Send: enter}}}
+	enter := func() Step {
+		send := &action.Send{Expect: prompt, Every: rig.Duration(500 * time.Millisecond), Within: s.Timeout}
+		return Step{Where: "the wait for a prompt", Action: action.Action{Send: send}}
+	}
+	// A USB console misses the first prompt, so Enter asks for another. The shell
+	// drops its input just after the first, so only a second shows that it listens.
+	steps := []Step{enter(), enter()}
 	for _, command := range d.Config.Commands {
 		pattern, err := zephyr.GoPattern(command.Expected)
 		if err != nil {
