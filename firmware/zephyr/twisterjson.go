@@ -220,7 +220,7 @@ type buildFinder struct {
 
 // find returns the build folder relative to the root, or "".
 func (b *buildFinder) find(i *Instance) string {
-	platform := strings.ReplaceAll(i.Platform, "/", "_")
+	platform := platformFolder(i.Platform)
 	for _, dir := range []string{
 		filepath.Join(platform, i.Toolchain, belowParents(i.Path), i.Name),
 		filepath.Join(platform, i.Toolchain, i.Name),
@@ -234,6 +234,8 @@ func (b *buildFinder) find(i *Instance) string {
 	b.once.Do(b.search)
 	return b.byRunID[i.RunID]
 }
+
+func platformFolder(platform string) string { return strings.ReplaceAll(platform, "/", "_") }
 
 // search indexes the build folders by the run id that Twister leaves in each.
 func (b *buildFinder) search() {

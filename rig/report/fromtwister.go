@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"encoding/json"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +10,6 @@ import (
 
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
-	"hilrig/rig/judge"
 )
 
 // twisterOptions are those of Twister's options that a merge reads.
@@ -38,7 +36,7 @@ func (o *twisterOptions) selection() string {
 	return cmp.Or(strings.Join(parts, " "), o.Selection, "all")
 }
 
-// readTwister reads twister.json. What passed there passes here, as the file has logs only for failures.
+// readTwister reads twister.json, and the logs that were copied with it.
 func (p *part) readTwister(data []byte) error {
 	var file struct {
 		Environment struct {
@@ -49,6 +47,8 @@ func (p *part) readTwister(data []byte) error {
 		Scenarios []twisterScenario `json:"testsuites"`
 	}
 	if err := json.Unmarshal(data, &file); err != nil {
+		return err
+	} else if err := p.checkPasses(file.Scenarios); err != nil {
 		return err
 	}
 	env, run := &file.Environment, &p.runs[0]
@@ -69,7 +69,7 @@ func (p *part) readTwister(data []byte) error {
 		if s.Retries > 0 {
 			like.Notes = []string{"Twister kept only the last of " + strconv.Itoa(s.Retries+1) + " attempts"}
 		}
-		p.rows = append(p.rows, s.rows(like)...)
+		p.rows = append(p.rows, s.overrule(s.rows(like), like)...)
 	}
 	return nil
 }
@@ -147,15 +147,9 @@ func (s *twisterScenario) failuresInLog(whole rig.Reason) map[string]*rig.Result
 	if whole.Status() != rig.Fail || whole == rig.Build {
 		return nil
 	}
-	job := &rig.Job{Suite: s.ID(), Criteria: rig.Criteria{Format: "ztest", Firmware: true}, Ending: rig.Ending{How: rig.Stopped}}
-	j, err := judge.New(job.Criteria)
-	if err != nil {
-		return nil
-	}
-	_, _ = io.WriteString(j.Stdout(), s.Log) // a judge takes any bytes
 	failures := map[string]*rig.Result{}
-	for _, row := range j.Results(job) {
-		if row.Case != "" && row.Status == rig.Fail && row.Reason != rig.Incomplete { // only Twister knows why a log ends
+	for _, row := range s.judgeLog([]byte(s.Log), rig.Criteria{}) {
+		if row.Case != "" && row.Status == rig.Fail && row.Reason != rig.Incomplete {
 			failures[new(signer).sign(&row)] = &row
 		}
 	}

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"hilrig/firmware/zephyr"
 	"hilrig/rig"
 	"hilrig/rig/evidence"
 )
@@ -147,6 +148,7 @@ func readMergeFile(dir string) (kept []Input, err error) {
 type source struct {
 	from string
 	kept Input
+	logs []zephyr.HandlerLog
 }
 
 func gather(inputs []Input, out string) (sources []source, err error) {
@@ -200,19 +202,23 @@ func damageIn(dir string) []string {
 	return problems
 }
 
-func identify(in Input) (source, error) {
+func identify(in Input) (s source, err error) {
 	content, name, extra := in.Path, fileName(filepath.Base(in.Path)), ""
 	if isRunFolder(in.Path) {
 		name, extra = "run", strings.Join(damageIn(in.Path), "\n")
 		if content = filepath.Join(in.Path, evidence.ResultsFile); !exists(content) {
 			content = filepath.Join(in.Path, evidence.JournalFile)
 		}
-	} else if format := formatOf(headOf(in.Path)); format == "tap" || format == "" {
+	} else if head := headOf(in.Path); formatOf(head) == "json" {
+		if s.logs, extra, err = logsBeside(in.Path, head); err != nil {
+			return s, err
+		}
+	} else if format := formatOf(head); format == "tap" || format == "" {
 		extra = name // different programs may print the very same
 	}
 	sum, err := evidence.HashFile(content)
 	id := sha256.Sum256(fmt.Appendf(nil, "%s %q %q", sum, in.Labels, extra))
-	return source{in.Path, Input{fmt.Sprintf("%s/%x/%s", inputsDir, id[:6], name), in.Labels}}, err
+	return source{in.Path, Input{fmt.Sprintf("%s/%x/%s", inputsDir, id[:6], name), in.Labels}, s.logs}, err
 }
 
 // fileName keeps a name as it is, as it names a suite, unless a manifest could not list it.
@@ -222,7 +228,7 @@ func fileName(name string) string {
 
 func (s source) copyInto(folder *evidence.Folder) error {
 	if !isRunFolder(s.from) {
-		return folder.CopyIn(s.kept.Path, s.from, math.MaxInt64)
+		return errors.Join(folder.CopyIn(s.kept.Path, s.from, math.MaxInt64), s.copyLogs(folder))
 	}
 	return fs.WalkDir(os.DirFS(s.from), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {

@@ -49,6 +49,10 @@ type twisterScenario struct {
 	Log       string             `json:"log,omitempty"`
 	Cases     []twisterCase      `json:"testcases"`
 	Recording []zephyr.Recording `json:"recording,omitempty"`
+
+	// missed is what the log named logName shows, though Twister passed the scenario.
+	missed  []rig.Result
+	logName string
 }
 
 type twisterCase struct {
