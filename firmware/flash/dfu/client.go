@@ -97,8 +97,12 @@ func (s status) err() error {
 func (c Client) await(ctx context.Context, states ...byte) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, busyTimeout, fmt.Errorf("the device is still busy after %v", busyTimeout))
 	defer cancel()
-	for ctx.Err() == nil {
+	for manifesting := false; ctx.Err() == nil; {
 		s, err := c.status()
+		if err != nil && manifesting && !c.Tolerant {
+			return nil // it has had its time, and need answer nothing more until it is reset
+		}
+		manifesting = s.state == Manifest
 		if err = cmp.Or(err, s.err()); err != nil || slices.Contains(states, s.state) {
 			return err
 		}
