@@ -4,19 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
+	"strings"
 
 	"hilrig/rig/action"
 	"hilrig/rig/bench"
 	"hilrig/rig/control"
 )
 
+// needsBench is false for NETNS:IF and for this machine's interfaces.
+func needsBench(name string) bool {
+	_, absent := net.InterfaceByName(name)
+	return absent != nil && !strings.Contains(name, ":")
+}
+
 // withRadios holds those of the names that are the bench's radios while use
 // runs, and then restores them.
 func (o *captureFlags) withRadios(ctx context.Context, names []string, use func() error) error {
 	b, err := bench.Load(o.reach.bench)
-	if err != nil {
+	if err != nil && o.reach.bench == "" && o.channel == nil && !slices.ContainsFunc(names, needsBench) {
+		fmt.Fprintln(os.Stderr, "rig: going on without the bench file:", oneLine(err.Error()))
+		return use()
+	} else if err != nil {
 		return err
 	}
 	o.radios = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return b.Radios[name] == nil })
