@@ -11,19 +11,20 @@ import (
 	"hilrig/profiles/yamlfile"
 	"hilrig/rig/bench"
 	"hilrig/rig/plan"
+	"hilrig/rig/qualify"
 )
 
 func schemaCommand() *cobra.Command {
-	schemas := map[string]func() *yamlfile.Schema{"bench": bench.Schema, "profile": plan.Schema}
+	schemas := map[string]func() *yamlfile.Schema{"bench": bench.Schema, "profile": plan.Schema, "limits": qualify.Schema}
 	return &cobra.Command{
-		Use:   "schema bench|profile",
+		Use:   "schema bench|profile|limits",
 		Short: "Print the JSON Schema of a file, for completion in editors",
-		Long: `Print the JSON Schema of a bench file or a profile. Editors that use the YAML
-language server complete and check keys once the file begins with:
+		Long: `Print the JSON Schema of a bench file, a profile or a limits file. Editors that
+use the YAML language server complete and check keys once the file begins with:
 
   # yaml-language-server: $schema=profile.schema.json`,
 		Example:   "  rig schema profile > profile.schema.json",
-		Args:      exactly("bench or profile"),
+		Args:      exactly("bench, profile or limits"),
 		ValidArgs: slices.Sorted(maps.Keys(schemas)),
 		RunE: func(c *cobra.Command, args []string) error {
 			schema := schemas[args[0]]

@@ -15,6 +15,7 @@ import (
 	"hilrig/profiles/yamlfile"
 	"hilrig/rig/bench"
 	"hilrig/rig/plan"
+	"hilrig/rig/qualify"
 )
 
 // validator returns what an editor would say of a file's text.
@@ -65,6 +66,21 @@ func yamlExamples(t *testing.T) (documented, others map[string]string) {
 		}
 	}
 	return documented, others
+}
+
+func TestTheLimitsSchemaTakesTheManualsExample(t *testing.T) {
+	validate, found := validator(t, qualify.Schema()), false
+	documented, _ := yamlExamples(t)
+	for place, text := range documented {
+		if regexp.MustCompile(`(?m)^checks:`).MatchString(text) {
+			if found = true; validate(text) != nil {
+				t.Errorf("%s: %v", place, validate(text))
+			}
+		}
+	}
+	if !found || validate("checks: {reset: {boot_time: {maximum: 1}}}") == nil {
+		t.Error("the manual has no example, or the schema takes an unknown key")
+	}
 }
 
 func TestSchemasTakeWhatRigTakes(t *testing.T) {

@@ -3,6 +3,7 @@ package qualify
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -91,9 +92,13 @@ func (l *limits) apply(name string, step *plan.Step) error {
 	if len(l.Checks[name]) > 0 && step.Limits == nil {
 		step.Limits = map[string]plan.Limit{}
 	}
-	for measurement, given := range l.Checks[name] {
-		own := step.Limits[measurement]
+	taken, complete := measurable(*step)
+	for _, measurement := range slices.Sorted(maps.Keys(l.Checks[name])) {
+		given, own := l.Checks[name][measurement], step.Limits[measurement]
 		switch {
+		case complete && !slices.Contains(taken, strings.TrimSuffix(measurement, spreadSuffix)):
+			// Every unit would fail for want of it.
+			return given.At.Errorf("%s: %s", name, yamlfile.Unknown("measurement", measurement, taken))
 		case given.Unit == "" && own.Unit != "":
 			return given.At.Errorf("give the unit of %s, such as unit: %s", measurement, own.Unit)
 		case given.Unit != own.Unit && (given.Min == "" && own.Min != "" || given.Max == "" && own.Max != ""):
@@ -106,4 +111,27 @@ func (l *limits) apply(name string, step *plan.Step) error {
 		step.Limits[measurement] = given.Limit
 	}
 	return nil
+}
+
+// measurable lists what a check measures. The list is not complete if only running one of its steps would tell.
+func measurable(check plan.Step) (names []string, complete bool) {
+	complete = check.Fault == nil // or its patterns have not been read
+	for _, step := range flatten(check) {
+		names = slices.AppendSeq(append(names, step.Groups...), maps.Keys(step.Limits))
+		switch {
+		case step.Expect != nil:
+			names = append(names, step.Expect.Time)
+		case step.Measure != nil:
+			names = append(names, "current", "peak_current", "charge", "voltage", "min_voltage", "readings", "gap")
+		case step.Send == nil && step.Power == nil && step.Reset == nil && step.Call == nil && step.Repeat == nil && step.Steps == nil:
+			complete = false
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" }), complete
+}
+
+// Schema describes a limits file to an editor.
+func Schema() *yamlfile.Schema {
+	return new(yamlfile.Describer).Root("A rig limits file", reflect.TypeFor[limits]())
 }

@@ -2,6 +2,7 @@ package qualify
 
 import (
 	"math"
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"hilrig/rig"
+	"hilrig/rig/action"
 	"hilrig/rig/plan"
 )
 
@@ -49,6 +51,40 @@ func TestALimitsFileKeepsTheSideThatItLeavesOpen(t *testing.T) {
 	}
 	if l.apply("other", step()) == nil {
 		t.Error("3.2 V was taken for 3.2 mV")
+	}
+}
+
+func TestALimitOnWhatIsNeverMeasuredIsRefused(t *testing.T) {
+	timed := plan.Step{Action: action.Action{Expect: &action.Expect{Time: "boot_time"}}, Groups: []string{"volts"}}
+	for _, c := range []struct {
+		name, want string
+		step       plan.Step
+	}{
+		{"boot_time.spread", "", timed},
+		{"volts", "", timed},
+		{"boot_tme", `l.yaml:1: c: unknown measurement "boot_tme"; did you mean "boot_time"?`, timed},
+		{"peak_current", "", plan.Step{Action: action.Action{Measure: &action.Measure{}}}},
+		{"time", `l.yaml:1: c: unknown measurement "time"; there are none`, plan.Step{Call: unbound}},
+		{"anything", "", plan.Step{Run: &plan.Program{}}},
+	} {
+		l, _ := parseLimits("l.yaml", []byte("checks: {c: {"+c.name+": {max: 1}}}"))
+		if err := l.apply("c", &plan.Step{Steps: []plan.Step{c.step}}); (err == nil) != (c.want == "") || err != nil && err.Error() != c.want {
+			t.Errorf("%s gave %v, want %q", c.name, err, c.want)
+		}
+	}
+}
+
+func TestALimitsFileUnderANearNameIsNotPassedOver(t *testing.T) {
+	for _, name := range []string{"limits.yml", "Limits.yaml", "limits.yaml.txt"} {
+		t.Chdir(t.TempDir())
+		if err := (Recipe{}).loadLimits(&setup{}); err != nil {
+			t.Fatal(err)
+		} else if err := os.WriteFile(name, []byte(someLimits), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if err := (Recipe{}).loadLimits(&setup{}); err == nil || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s gave %v", name, err)
+		}
 	}
 }
 

@@ -126,7 +126,13 @@ func (r Recipe) loadLimits(s *setup) error {
 		_, err = os.Stat(filepath.Dir(path))
 		return err
 	case absent && r.Limits == "":
+		// Passing over one that was saved under a near name would hold the unit to no limit.
+		if near, _ := filepath.Glob("[Ll][Ii][Mm][Ii][Tt][Ss].[Yy]*"); len(near) > 0 {
+			return fmt.Errorf("there is a %s but no %s; rename it, or name it with --limits", near[0], path)
+		}
 		return nil
+	case absent:
+		return fmt.Errorf("there is no limits file %s; draft one with --golden", path)
 	case err != nil:
 		return err
 	}
