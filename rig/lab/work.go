@@ -43,8 +43,8 @@ type Work struct {
 	Stage string `json:"stage,omitempty"`
 	// Uses names the boards and devices that it has not yet let go of.
 	Uses []string `json:"uses,omitempty"`
-	// Boards is set once a lease has them.
-	Boards map[string]rig.Board `json:"boards,omitempty"`
+	// Boards is set once a lease has them. It is empty for a lease of devices alone.
+	Boards map[string]rig.Board `json:"boards,omitzero"`
 	// Deeds are what its holder has done. They are sent again, unchanged, until a report is answered.
 	Deeds []Deed `json:"deeds,omitempty"`
 }
