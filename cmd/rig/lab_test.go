@@ -9,12 +9,15 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go/jetstream"
 
+	"hilrig/devices/host"
 	"hilrig/fixtures/firmware"
 	"hilrig/fixtures/labnet"
 	"hilrig/rig"
 	"hilrig/rig/evidence"
 	"hilrig/rig/lab"
+	"hilrig/rig/lab/wire"
 	"hilrig/rig/run"
 )
 
@@ -40,6 +43,11 @@ suites:
     run: [sh, -c, 'rig flash $RIG_BOARDS pass.elf && rig expect $RIG_BOARDS ready --within 1m']
     platform: qemu_cortex_m3
     expect: {output: ready}
+    timeout: 3m
+  - name: crash-under-program
+    run: [sh, -c, 'rig flash $RIG_BOARDS pass.elf && rig send $RIG_BOARDS crash --expect Halting --every 1s --within 1m']
+    platform: qemu_cortex_m3
+    expect: {exit: 0}
     timeout: 3m
   - {name: absent, firmware: pass.elf, platform: nrf52840dk, format: ztest}
 `
@@ -81,6 +89,9 @@ func TestLabGivesLocalResults(t *testing.T) {
 	desk.Write("bench.yaml", labBench)
 	desk.Start("run", "p.yaml", "--out", "run").Ends(1)
 	local := outcomes(verified(t, desk.Path("run")))
+	if !strings.Contains(strings.Join(local, ""), "crash-under-program fail crash") {
+		t.Errorf("a local run has %q", local)
+	}
 
 	t.Run("embedded", func(t *testing.T) {
 		t.Parallel()
@@ -169,20 +180,37 @@ func runOnCluster(t *testing.T) *rig.Report {
 	alice.Write("boss.lab", strings.Replace(alice.Read(labnet.LabFile), "role: user", "role: admin", 1))
 	alice.Start("audit", "--lab", "boss.lab").Ends(3, "not those of admin alice")
 
+	rival.Ends(3, "another rig serve")
+	name := stateLeader(t, server)
+	leader := slices.IndexFunc(nodes, func(m *labnet.Machine) bool { return m.Name == name })
+
 	furnishClient(alice)
 	client := alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Says("waiting: ")
-	latest, leader := "", 0
-	for i, node := range running {
-		for _, found := range regexp.MustCompile(`\] (\S+ \S+) \[INF\] JetStream cluster new stream leader for 'LAB > KV_rig-state'`).FindAllStringSubmatch(node.Stderr(), -1) {
-			if found[1] > latest {
-				latest, leader = found[1], i
-			}
-		}
-	}
-	if running[leader].Kill(); latest == "" {
-		t.Error("no node said that it leads the lab's state")
-	}
+	running[leader].Kill()
 	client.Ends(1)
-	rival.Ends(3, "another rig serve")
 	return verified(t, alice.Path("run"))
+}
+
+// stateLeader asks the cluster, with the server's own login, which node leads the lab's state.
+func stateLeader(t *testing.T, server *labnet.Machine) (node string) {
+	pass, err := lab.ReadPass(server.Path(labnet.AdminFile))
+	var e *wire.Endpoint
+	if err == nil {
+		err = host.InNetNS(server.NetNS, func() (err error) {
+			e, err = pass.Dial()
+			return err
+		})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Fail(nil)
+	js, _ := jetstream.New(e.Conn()) // it has no options to refuse
+	labnet.Until(t, "the state's leader", func() bool {
+		if stream, err := js.Stream(t.Context(), "KV_rig-state"); err == nil && len(stream.CachedInfo().Cluster.Replicas) == 2 {
+			node = stream.CachedInfo().Cluster.Leader
+		}
+		return node != ""
+	})
+	return node
 }

@@ -59,6 +59,8 @@ type Terms struct {
 	ByHand bool `json:"by_hand,omitempty"`
 	// Detached lasts with no process to hold it.
 	Detached bool `json:"detached,omitempty"`
+	// Attend, for a program of a run, has the agent record the boards.
+	Attend *run.Order `json:"attend,omitempty"`
 }
 
 // Cursor is how much of the news a client has had.
@@ -143,6 +145,8 @@ func (j *Job) Check() error {
 		return j.Order.Check()
 	case j.Lease.For <= 0 || j.Lease.For > MaxLease:
 		return fmt.Errorf("a lease must be for more than 0 and at most %v", MaxLease)
+	case j.Lease.Attend != nil && (j.Run == "" || j.Lease.ByHand || j.Lease.Attend.Script != nil):
+		return fmt.Errorf("job %s can be recorded only as a program of a run", j.ID)
 	}
 	return nil
 }

@@ -1,6 +1,13 @@
 package lab
 
 import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+
+	"hilrig/devices/console"
 	"hilrig/rig"
 	"hilrig/rig/control"
 	"hilrig/rig/lab/wire"
@@ -88,4 +95,36 @@ type Reply struct {
 	control.Reply
 	// Log is the flasher's output.
 	Log []byte `json:"log,omitempty"`
+	// Size is that of the Chunk's data, which follows the line of JSON as it is.
+	Size int `json:"size,omitempty"`
+}
+
+func (r Reply) Write(w io.Writer) error {
+	var data []byte
+	if r.Chunk != nil {
+		bare := *r.Chunk
+		data, bare.Data = bare.Data, nil
+		r.Chunk, r.Size = &bare, len(data)
+	}
+	line, err := json.Marshal(r)
+	if err == nil {
+		_, err = w.Write(slices.Concat(line, []byte{'\n'}, data))
+	}
+	return err
+}
+
+// ReadReply reads what Write wrote.
+func ReadReply(from *bufio.Reader) (r Reply, err error) {
+	line, err := from.ReadBytes('\n')
+	if err == nil {
+		err = json.Unmarshal(line, &r)
+	}
+	if err != nil || r.Chunk == nil {
+		return r, err
+	} else if r.Size < 0 || r.Size > console.HistoryBytes {
+		return r, fmt.Errorf("the agent sent a piece of console output of %d bytes", r.Size)
+	}
+	r.Chunk.Data = make([]byte, r.Size)
+	_, err = io.ReadFull(from, r.Chunk.Data)
+	return r, err
 }

@@ -85,7 +85,7 @@ type equipment struct {
 // equip waits for the job's boards, NICs and radios, and starts its captures.
 // It returns nil for a job that needs none.
 func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Want) (*equipment, *rig.Fault) {
-	if j.side || len(wants)+len(j.suite.Capture) == 0 && j.scenario == nil {
+	if j.side || j.lent || len(wants)+len(j.suite.Capture) == 0 && j.scenario == nil {
 		return nil, nil
 	}
 	request := control.Request{
@@ -98,6 +98,9 @@ func (r *runner) equip(ctx context.Context, j *job, wants map[string]control.Wan
 	if s := j.scenario; s != nil {
 		request.Listen, request.Restarting = j.suite.Script.Listen, s.restarting
 		request.Observe = func(o rig.Observation) { s.overhear(&o) }
+	}
+	if r.amend != nil {
+		r.amend(&request)
 	}
 	r.preferCabled(&request)
 	// The merge sorts sources, but hardly within one, so each job has its own.

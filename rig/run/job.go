@@ -29,6 +29,8 @@ type job struct {
 	vars    plan.Vars
 	env     []string
 	timeout rig.Duration
+	inLab   bool   // its target is AGENT/BOARD
+	lent    bool   // it runs here, on boards that an agent records
 	ticket  string // set once it has been handed to a lab
 
 	scenario *scenario // that it is, or that runs it as a step
@@ -88,7 +90,11 @@ func (j *job) forCase(c *plan.Case) {
 
 // file names one of the job's evidence files.
 func (j *job) file(name string) string {
-	return path.Join("suites", evidence.FileName(j.Suite), evidence.FileName(j.Target), j.stem+name)
+	target := j.Target
+	if j.inLab {
+		target = strings.ReplaceAll(target, "/", ".")
+	}
+	return path.Join("suites", evidence.FileName(j.Suite), evidence.FileName(target), j.stem+name)
 }
 
 func (j *job) logLimit() int64 { return j.suite.MaxLogMiB << 20 }

@@ -13,6 +13,7 @@ import (
 	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 	"hilrig/rig/judge"
+	"hilrig/rig/plan"
 )
 
 // Lab is benches on other machines. Its errors are Faults.
@@ -25,7 +26,7 @@ type Lab interface {
 	// Withdraw ends the orders that have not started.
 	Withdraw(why string)
 	// Lend waits for boards, for a program on this machine to use.
-	Lend(ctx context.Context, request control.Request) (Loan, error)
+	Lend(ctx context.Context, o *Order, waiting func(why string)) (Loan, error)
 }
 
 // Collector fetches what became of orders.
@@ -49,7 +50,8 @@ type Delivery struct {
 type Loan interface {
 	Boards() map[string]rig.Board
 	Serve() (env []string, err error)
-	Release() error
+	// End gives the boards back, and puts what Attend wrote into dir.
+	End(ctx context.Context, dir string) Delivery
 }
 
 // inLab reports whether boards are to come from the lab. An emulator that no
@@ -75,27 +77,45 @@ func (r *runner) devicesInLab(j *job) bool {
 	})
 }
 
-// borrow is equip for a program whose boards are in the lab.
+// borrow is equip for a program whose boards are in the lab. Their agent records them, as Attend says.
 func (r *runner) borrow(ctx context.Context, j *job, wants map[string]control.Want) (release func(), fault *rig.Fault) {
-	if j.suite.isPytest() || len(j.suite.Capture) > 0 {
-		return nil, rig.Faultf(rig.MissingPrerequisite, "a program on a lab's boards can have no capture or pytest harness; run it on the bench's own machine")
+	if j.suite.isPytest() {
+		return nil, rig.Faultf(rig.MissingPrerequisite, "the pytest harness cannot reach a lab's boards; run it on the bench's own machine")
 	}
-	loan, err := r.Lab.Lend(ctx, control.Request{
-		Boards:  wants,
-		Observe: func(o rig.Observation) { r.observe(j, o) },
-		Waiting: func(why string) { r.Progress.Stage(j.ID, "waiting: "+why) },
-	})
+	o := &Order{
+		Job:   rig.Job{ID: j.ID, Suite: j.Suite, Criteria: rig.Criteria{IgnoreFaults: j.Criteria.IgnoreFaults}},
+		Wants: wants, Capture: j.suite.Capture, Timeout: plan.RunTimeout, MaxLogMiB: min(j.suite.MaxLogMiB, plan.MaxLogMiB),
+	}
+	loan, err := r.Lab.Lend(ctx, o, func(why string) { r.Progress.Stage(j.ID, "waiting: "+why) })
 	if err != nil {
 		return nil, cmp.Or(r.halted(ctx), faultOf(err, rig.NoBoard))
 	}
 	j.label(loan.Boards())
-	r.identify(loan.Boards())
-	release = func() { j.fail(faultOf(loan.Release(), rig.Teardown)) }
+	j.lent, j.inLab = true, true
+	release = func() {
+		dir := r.workPath(j.ID) + "+lent"
+		r.receive(j, dir, loan.End(ctx, dir))
+	}
 	env, err := loan.Serve()
 	if j.env = append(j.env, env...); err != nil {
 		release()
 	}
 	return release, faultOf(err, rig.Prepare)
+}
+
+// receive makes what an agent delivered into dir this run's own. The journal that it returns has been shown any steps.
+func (r *runner) receive(j *job, dir string, d Delivery) *judge.Journal {
+	if d.Target != "" {
+		j.Target, j.inLab = d.Target, true
+	}
+	journal := &judge.Journal{Files: os.DirFS(r.folder.Dir)}
+	err := errors.Join(r.fold(j, dir, d, journal), os.RemoveAll(dir))
+	j.fail(d.Fault)
+	j.fail(faultOf(err, rig.Capture))
+	if slices.ContainsFunc(j.Faults, func(f rig.Fault) bool { return f.Reason == rig.Interrupted || f.Reason == rig.NotReached }) {
+		r.cut.Store(true)
+	}
+	return journal
 }
 
 // handOver queues a job in the lab. Unless it returns a fault, the job is
@@ -136,20 +156,13 @@ func (r *runner) handOver(ctx context.Context, j *job, f *firmware.Firmware, wan
 // collect waits for a job in the lab, and makes it and its evidence this run's own.
 func (r *runner) collect(ctx context.Context, from Collector, j *job) {
 	dir := r.folder.Path(path.Join(evidence.WorkDir, "+"+evidence.FileName(j.ticket)))
-	d := from.Collect(ctx, j.ticket, dir, func(text string) { r.Progress.Stage(j.ID, text) })
-	j.Target = cmp.Or(d.Target, j.Target)
-	journal := &judge.Journal{Files: os.DirFS(r.folder.Dir)}
-	err := errors.Join(r.fold(j, dir, d, journal), os.RemoveAll(dir))
-	j.fail(d.Fault)
-	j.fail(faultOf(err, rig.Capture))
-	if slices.ContainsFunc(j.Faults, func(f rig.Fault) bool { return f.Reason == rig.Interrupted || f.Reason == rig.NotReached }) {
-		r.cut.Store(true)
-	}
+	journal := r.receive(j, dir, from.Collect(ctx, j.ticket, dir, func(text string) { r.Progress.Stage(j.ID, text) }))
 	if j.coverage != nil && j.Stdout != "" {
 		j.coverage.started.Store(true) // only the log can tell
 	}
 	j.coverage.save()
 	// The verdict is made here, from the raw bytes. The agent's own is not used.
+	var err error
 	if j.rows, err = journal.Next(&rig.Event{Type: rig.JobFinished, JobID: j.ID, Job: &j.Job}); err != nil {
 		j.Stdout, j.Consoles, j.Ending = "", nil, rig.Ending{}
 		r.refuse(j, faultOf(err, rig.Capture))

@@ -10,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"hilrig/captures"
@@ -57,7 +56,7 @@ func (r *runner) fold(j *job, dir string, d Delivery, journal *judge.Journal) er
 	}
 	switch {
 	case !f.judged:
-		j.Logs = slices.Sorted(maps.Values(moved))
+		j.Logs = append(j.Logs, slices.Sorted(maps.Values(moved))...)
 	case f.carried == nil:
 		return errors.New("the agent's journal has no end")
 	default:
@@ -125,11 +124,7 @@ func (f *folding) take(event *rig.Event) error {
 }
 
 // logName is this run's name for one of the agent's logs.
-func (f *folding) logName(name string) string {
-	j := f.job
-	target := evidence.FileName(strings.ReplaceAll(j.Target, "/", "."))
-	return path.Join("suites", evidence.FileName(j.Suite), target, j.stem+evidence.FileName(path.Base(name)))
-}
+func (f *folding) logName(name string) string { return f.job.file(evidence.FileName(path.Base(name))) }
 
 // moveLogs maps each of the agent's names for a log to this run's.
 func (f *folding) moveLogs(dir string) (map[string]string, error) {
@@ -147,8 +142,10 @@ func (f *folding) moveLogs(dir string) (map[string]string, error) {
 // adopt takes what an agent observed. What the job is, and must show, stays as planned.
 func (j *job) adopt(carried *rig.Job, moved map[string]string) {
 	j.Platform, j.Kind = cmp.Or(carried.Platform, j.Platform), cmp.Or(carried.Kind, j.Kind)
-	j.Ending, j.Seconds, j.Faults, j.Place = carried.Ending, carried.Seconds, carried.Faults, carried.Place
-	j.Stdout, j.Notes = moved[carried.Stdout], append(j.Notes, carried.Notes...)
+	j.Faults, j.Notes = append(j.Faults, carried.Faults...), append(j.Notes, carried.Notes...)
+	if !j.lent {
+		j.Ending, j.Seconds, j.Place, j.Stdout = carried.Ending, carried.Seconds, carried.Place, moved[carried.Stdout]
+	}
 	for _, name := range carried.Logs {
 		if moved[name] != "" {
 			j.Logs = append(j.Logs, moved[name])

@@ -65,14 +65,43 @@ func (o *Order) Check() error {
 // run of one job. Of the options it uses Control and Progress. An error means
 // that the order is wrong, or that evidence could not be stored.
 func Carry(ctx context.Context, o *Order, images Images, folder *evidence.Folder, options Options) error {
+	return carry(ctx, o, folder, options, func(ctx context.Context, r *runner, j *job) *rig.Fault {
+		switch r.load = images.load; {
+		case o.Script != nil:
+			return r.runSteps(ctx, j, images[""], o.Wants)
+		case images[""] == nil:
+			return rig.Faultf(rig.Prepare, "the job has neither firmware nor steps")
+		}
+		return r.runOnBoards(ctx, j, images[""], o.Wants)
+	})
+}
+
+// Attend is Carry for boards that a program on another machine drives. It holds
+// and records them while use runs, and looks for crashes. amend may add to the
+// request for the hold. An error is also why they could not be held.
+func Attend(ctx context.Context, o *Order, folder *evidence.Folder, options Options, amend func(*control.Request), use func(*control.Hold)) error {
+	var unheld error
+	err := carry(ctx, o, folder, options, func(ctx context.Context, r *runner, j *job) *rig.Fault {
+		r.amend = amend
+		e, fault := r.equip(ctx, j, o.Wants)
+		if fault != nil {
+			unheld = fault
+		} else if e != nil {
+			defer e.release()
+			defer e.lookOn(context.WithoutCancel(ctx))()
+			use(e.Hold)
+		}
+		return fault
+	})
+	return cmp.Or(err, unheld)
+}
+
+func carry(ctx context.Context, o *Order, folder *evidence.Folder, options Options, do func(context.Context, *runner, *job) *rig.Fault) error {
 	if err := o.Check(); err != nil {
 		return err
 	}
-	if o.Script == nil && images[""] == nil {
-		return errors.New("the job has neither firmware nor steps")
-	}
 	r := resumed(folder, options)
-	r.Seed, r.secrets, r.load = o.Seed, plan.Vars(o.Values).Hider(), images.load
+	r.Seed, r.secrets = o.Seed, plan.Vars(o.Values).Hider()
 	ctx, r.abort = context.WithCancelCause(ctx)
 	defer r.abort(nil)
 	s := &suite{Suite: &plan.Suite{Name: o.Job.Suite, Capture: o.Capture, Script: o.Script, Watch: o.Watch, MaxLogMiB: o.MaxLogMiB}}
@@ -82,11 +111,7 @@ func Carry(ctx context.Context, o *Order, images Images, folder *evidence.Folder
 		j.coverage = &coverage{runner: r, job: j}
 	}
 	r.record(&rig.Event{Type: rig.JobStarted, JobID: j.ID})
-	if o.Script != nil {
-		j.fail(r.runSteps(ctx, j, images[""], o.Wants))
-	} else {
-		j.fail(r.runOnBoards(ctx, j, images[""], o.Wants))
-	}
+	j.fail(do(ctx, r, j))
 	j.fail(faultOf(r.trace.Merge(folder.Path(evidence.TraceFile)), rig.Capture))
 	r.finish(j)
 	r.record(&rig.Event{Type: rig.RunFinished, Run: &r.run})

@@ -42,7 +42,6 @@ func (r *runner) runProgram(ctx context.Context, j *job, args []string, wants ma
 			return fault
 		}
 		defer release()
-		wants = nil
 	}
 	e, fault := r.equip(ctx, j, wants)
 	if fault != nil {

@@ -80,6 +80,8 @@ type runner struct {
 	secrets *strings.Replacer // hides the parameters that are; nil with none
 	tools   tools
 	trace   trace
+	// amend, if set, changes each request for a hold.
+	amend func(*control.Request)
 	// load reads the firmware that a step names.
 	load   func(name string, options zephyr.Options) (*firmware.Firmware, error)
 	hashes sync.Map // of fileVersion to its SHA-256

@@ -2,18 +2,17 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"hilrig/firmware"
 	"hilrig/rig"
 	"hilrig/rig/control"
+	"hilrig/rig/evidence"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/wire"
 	"hilrig/rig/run"
@@ -56,61 +55,15 @@ func (l *flashLog) take() (text []byte) {
 type parcelKey struct{}
 
 // lend holds the boards until the lease ends. Its holder is cut off before they are made safe.
-func (w *work) lend(terms *lab.Terms) error {
+func (w *work) lend(terms *lab.Terms) (err error) {
 	a, l := w.agent, &lease{work: w}
-	a.mu.Lock()
-	for i, o := range a.boards {
-		if slices.Contains(w.Names(), o.Name) {
-			a.doubt(i) // an admin may have one that has left the pool
-		}
+	if terms.Attend != nil {
+		err = w.attend(l, terms)
+	} else {
+		err = w.hold(l, terms)
 	}
-	a.mu.Unlock()
-	var typed atomic.Bool
-	var err error
-	if l.hold, err = a.Control.Hold(w.ctx, control.Request{
-		Boards: w.Wants, Devices: w.Devices, ByHand: terms.ByHand, Log: &l.log,
-		Waiting: func(why string) { w.Stage("", "waiting: "+why) },
-		Load: func(ctx context.Context, _ string) (*firmware.Firmware, error) {
-			if parcel, _ := ctx.Value(parcelKey{}).(*lab.Parcel); parcel != nil {
-				return w.unwrap(ctx, *parcel)
-			}
-			return nil, errors.New("an agent flashes only the firmware that came with the request")
-		},
-		Observe: func(o rig.Observation) {
-			switch {
-			case o.Action == "send" && strings.HasPrefix(o.Summary, "type "): // which may be a password
-				if !typed.Swap(true) {
-					w.noteDeed("type", o.Device, "at the console")
-				}
-			case o.Fault != nil:
-				w.noteDeed(o.Action, o.Device, o.Fault.Detail)
-			case o.Action != "console":
-				w.noteDeed(o.Action, o.Device, o.Summary)
-			}
-		},
-	}); err != nil {
-		return err
-	}
-	defer time.AfterFunc(terms.For, func() {
-		w.stop(rig.Faultf(rig.Interrupted, "the lease expired after %v; --for sets that time", terms.For))
-	}).Stop()
-	if l.boards = l.hold.Boards(); !terms.Detached {
-		l.lifeline = time.AfterFunc(lab.Patience, func() { w.stop(rig.Faultf(rig.Interrupted, "the lease lapsed, as its agent lost the server")) })
-		defer l.lifeline.Stop()
-	}
-	w.mu.Lock()
-	w.lease, w.touched, w.stage = l, true, ""
-	w.mu.Unlock()
-	lab.Signal(a.wake)
-
-	<-w.ctx.Done()
-	w.mu.Lock() // so that each call has either been counted or will be refused
-	w.stage = "making its boards safe"
-	w.mu.Unlock()
-	l.calls.Wait()
-	err = l.hold.Release()
 	cause := context.Cause(w.ctx)
-	if errors.Is(cause, errReleased) {
+	if l.hold == nil || errors.Is(cause, errReleased) {
 		return err
 	} else if terms.ByHand {
 		a.makeSafe(context.Background(), w.Needs)
@@ -119,6 +72,85 @@ func (w *work) lend(terms *lab.Terms) error {
 		return rig.Faultf(rig.Teardown, "%v, and then: %v", cause, err)
 	}
 	return cause
+}
+
+func (w *work) hold(l *lease, terms *lab.Terms) error {
+	a := w.agent
+	a.mu.Lock()
+	for i, o := range a.boards {
+		if slices.Contains(w.Names(), o.Name) {
+			a.doubt(i) // an admin may have one that has left the pool
+		}
+	}
+	a.mu.Unlock()
+	request := control.Request{
+		Boards: w.Wants, Devices: w.Devices, ByHand: terms.ByHand,
+		Waiting: func(why string) { w.Stage("", "waiting: "+why) }, Observe: func(rig.Observation) {},
+	}
+	l.amend(&request)
+	h, err := a.Control.Hold(w.ctx, request)
+	if err != nil {
+		return err
+	}
+	l.serve(h, terms)
+	return h.Release()
+}
+
+func (w *work) attend(l *lease, terms *lab.Terms) error {
+	folder, err := evidence.Create(w.path(runDir))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	order := *terms.Attend
+	order.Wants = w.Wants
+	return run.Attend(w.ctx, &order, folder, run.Options{Control: w.agent.Control, Progress: w}, l.amend, func(h *control.Hold) { l.serve(h, terms) })
+}
+
+// amend has a hold log what is done, and flash only what its holder sends.
+func (l *lease) amend(request *control.Request) {
+	w, observe, typed := l.work, request.Observe, false
+	request.Log, request.Progress = &l.log, nil
+	request.Load = func(ctx context.Context, _ string) (*firmware.Firmware, error) {
+		if parcel, _ := ctx.Value(parcelKey{}).(*lab.Parcel); parcel != nil {
+			return w.unwrap(ctx, *parcel)
+		}
+		return nil, errors.New("an agent flashes only the firmware that came with the request")
+	}
+	request.Observe = func(o rig.Observation) {
+		switch observe(o); {
+		case o.Action == "send" && strings.HasPrefix(o.Summary, "type "): // which may be a password
+			if !typed {
+				w.noteDeed("type", o.Device, "at the console")
+			}
+			typed = true
+		case o.Fault != nil:
+			w.noteDeed(o.Action, o.Device, o.Fault.Detail)
+		case o.Action != "console":
+			w.noteDeed(o.Action, o.Device, o.Summary)
+		}
+	}
+}
+
+// serve lets the holder use a hold. It returns once the lease has ended, and all calls with it.
+func (l *lease) serve(h *control.Hold, terms *lab.Terms) {
+	w := l.work
+	defer time.AfterFunc(terms.For, func() {
+		w.stop(rig.Faultf(rig.Interrupted, "the lease expired after %v; --for sets that time", terms.For))
+	}).Stop()
+	if l.hold, l.boards = h, h.Boards(); !terms.Detached {
+		l.lifeline = time.AfterFunc(lab.Patience, func() { w.stop(rig.Faultf(rig.Interrupted, "the lease lapsed, as its agent lost the server")) })
+		defer l.lifeline.Stop()
+	}
+	w.mu.Lock()
+	w.lease, w.touched, w.stage = l, true, ""
+	w.mu.Unlock()
+	lab.Signal(w.agent.wake)
+	<-w.ctx.Done()
+	w.mu.Lock() // so that each call has either been counted or will be refused
+	w.stage = "making its boards safe"
+	w.mu.Unlock()
+	l.calls.Wait()
 }
 
 // leased returns work that is a lease of the caller's.
@@ -179,7 +211,6 @@ func (a *Agent) use(ctx context.Context, from wire.Address, asked lab.Leased[lab
 	return a.under(ctx, from.Party, asked.Ticket, func(ctx context.Context, l *lease) error {
 		// A caller that has stopped reading must not keep the lease from ending.
 		defer context.AfterFunc(ctx, answer.Unblock)()
-		replies := json.NewEncoder(answer)
 		control.Answer(context.WithValue(ctx, parcelKey{}, call.Firmware), l.hold, call.Call, func(r control.Reply) error {
 			reply := lab.Reply{Reply: r}
 			if call.Firmware != nil {
@@ -191,7 +222,7 @@ func (a *Agent) use(ctx context.Context, from wire.Address, asked lab.Leased[lab
 			if r.Chunk != nil {
 				defer answer.Flush()
 			}
-			return replies.Encode(reply)
+			return reply.Write(answer)
 		})
 		return nil
 	})

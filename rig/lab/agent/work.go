@@ -153,7 +153,7 @@ func (w *work) describe(room *int) lab.Work {
 func (w *work) confirm(deeds int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.lease != nil && w.lease.lifeline != nil {
+	if w.lease != nil && w.lease.lifeline != nil && w.ctx.Err() == nil {
 		w.lease.lifeline.Reset(lab.Patience)
 	}
 	if deeds > 0 && deeds == w.sending {

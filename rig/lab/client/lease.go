@@ -1,9 +1,9 @@
 package client
 
 import (
+	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"maps"
@@ -20,7 +20,7 @@ import (
 	"hilrig/rig/lab/wire"
 )
 
-// Lease is boards and devices of one agent. It is a control.Session and a run.Loan.
+// Lease is boards and devices of one agent. It is a control.Session.
 type Lease struct {
 	lab.Update
 	// Peer is its agent, for verbs that take a lab.Leased with its Ticket.
@@ -216,9 +216,9 @@ func (l *Lease) call(ctx context.Context, call lab.Call, each func(control.Chunk
 		return lab.Reply{}, err
 	}
 	defer r.Close()
-	for replies := json.NewDecoder(r); ; {
-		var reply lab.Reply
-		switch err := replies.Decode(&reply); {
+	for replies := bufio.NewReader(r); ; {
+		reply, err := lab.ReadReply(replies)
+		switch {
 		case errors.Is(err, wire.ErrAgain), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 			return reply, rig.Faultf(rig.Interrupted, "the lease on %s was cut off: %v", l.Target, cmp.Or(context.Cause(ctx), err))
 		case err != nil:

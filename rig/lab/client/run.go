@@ -115,14 +115,24 @@ func (r *Run) Withdraw(why string) {
 	r.withdrawn.Do(func() { _, _ = lab.Cancel.Ask(r.ctx, r.client.Server, lab.Stopping{ID: r.id, Why: why, Queued: true}) })
 }
 
-func (r *Run) Lend(ctx context.Context, request control.Request) (run.Loan, error) {
-	j := r.job(request.Boards, request.Devices)
-	j.Lease = &lab.Terms{For: lab.MaxLease}
-	l, err := r.client.take(ctx, j, request)
+func (r *Run) Lend(ctx context.Context, o *run.Order, waiting func(string)) (run.Loan, error) {
+	j := r.job(o.Wants, o.Devices())
+	j.Lease = &lab.Terms{For: lab.MaxLease, Attend: o}
+	l, err := r.client.take(ctx, j, control.Request{Waiting: waiting})
 	if err != nil {
 		return nil, err
 	}
-	return l, nil
+	return loan{l, r}, nil
+}
+
+type loan struct {
+	*Lease
+	run *Run
+}
+
+func (l loan) End(ctx context.Context, dir string) run.Delivery {
+	_ = l.Release() // Collect says how it ended
+	return l.run.Collect(ctx, l.ID, dir, func(string) {})
 }
 
 func (r *Run) Collect(ctx context.Context, id, dir string, stage func(string)) run.Delivery {

@@ -72,6 +72,8 @@ func (j *job) state() lab.JobState {
 	switch state.Target = strings.Join(names, "+"); {
 	case j.Order != nil:
 		state.Name = lab.Clip(j.Order.Job.ID)
+	case j.Lease.Attend != nil:
+		state.Name = lab.Clip(j.Lease.Attend.Job.ID)
 	case j.Lease.ByHand:
 		state.Name = "command"
 	}

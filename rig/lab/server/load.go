@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"hilrig/rig"
 )
 
 // load takes up what the last server left.
@@ -98,7 +100,11 @@ func (s *Server) lead(home string) error {
 	}
 	if last.Home != "" && last.Home != home {
 		s.config.Log.Info("waiting to see whether the last server still runs")
-		s.pause(5 * beat)
+		for began, seen := time.Now(), s.store.revision(serverKey); time.Since(began) < 5*beat && s.pause(beat/8); {
+			if entry, err := s.store.state.Get(s.ctx, serverKey); err == nil && entry.Revision() > seen {
+				return rig.Faultf(rig.MissingPrerequisite, "%v", errRival)
+			}
+		}
 	}
 	renew := func() error { return save(s.store, serverKey, leader{home, time.Now()}) }
 	if err := renew(); err != nil {
