@@ -175,3 +175,23 @@ func TestLabServiceAndCancel(t *testing.T) {
 	l.agent.Ends(0)
 	l.alice.AwaitBoards(1, lab.Offline)
 }
+
+func TestLabRetiresADeadBoardAndBringsItBack(t *testing.T) {
+	t.Parallel()
+	m := labnet.New(t, "rig").Machine("alone")
+	m.Play(2)
+	m.Write("bench.yaml", strings.Replace(m.Read("bench.yaml"), "driver: tcp,", "driver: tcp, wait: 300ms,", 1))
+	m.Write("p.yaml", "suites:\n  - {name: j, platform: played, steps: [{send: {line: job, expect: ok, within: 30s}}]}\n")
+	m.Serve("--name", "own", "--health", "300ms").Says("in the lab")
+	m.Boards[0].Unplug()
+	m.Start("run", "p.yaml", "--lab", "local", "--rows").Ends(3, "reason=console target=own/b0")
+
+	// The next job finds it dead before it starts, and goes to its twin.
+	m.Start("run", "p.yaml", "--lab", "local", "--rows").Ends(0, "target=own/b1")
+	m.AwaitBoards(1, lab.Unhealthy)
+	m.Boards[0].Plug()
+	m.AwaitBoards(2, lab.Free)
+	m.Start("run", "p.yaml", "--lab", "local", "--board", "own/b0", "--rows").Ends(0, "target=own/b0")
+	m.Start("serve").Ends(2, "another rig uses")
+	m.Start("serve", "--data", "other", "--listen", m.Address+":4290").Ends(2, "address already in use")
+}

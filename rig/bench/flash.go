@@ -75,8 +75,7 @@ func (k *commandFlash) Open(_ context.Context, site Site) (flash.Flasher, error)
 }
 
 func (k *commandFlash) Examine(_ context.Context, site Site) error {
-	_, err := host.LookPath(k.Run[0], site.Dir)
-	return err
+	return host.CanRun(k.Run[0], site.Dir)
 }
 
 type gdbFlash struct {

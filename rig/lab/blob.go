@@ -74,8 +74,21 @@ func (b Blob) Download(ctx context.Context, path string, open func() (io.ReadClo
 		if err := b.Copy(f, r); err != nil {
 			return err
 		}
-		return f.CloseAtomicallyReplace()
+		return commit(f, path)
 	})
+}
+
+// commit puts a file in its place, and that on the disk.
+func commit(f *renameio.PendingFile, path string) error {
+	if err := f.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
 }
 
 // Shelf holds the only files that the server may pull from this process.

@@ -134,9 +134,15 @@ func (j *Job) Check() error {
 	if err := CheckWord("job's id", j.ID); err != nil {
 		return err
 	}
+	order := j.Order
+	if j.Lease != nil {
+		order = j.Lease.Attend
+	}
 	switch {
-	case (j.Order == nil) == (j.Lease == nil), j.Order != nil && j.Run == "":
+	case (j.Order == nil) == (j.Lease == nil), order != nil && j.Run == "":
 		return fmt.Errorf("job %s must be a lease, or an order of a run", j.ID)
+	case order != nil && !slices.Equal(order.Devices(), j.Devices):
+		return fmt.Errorf("job %s must ask for just the devices that it uses", j.ID)
 	case len(j.Wants)+len(j.Devices) == 0 || len(j.Wants)+len(j.Devices) > 64:
 		return errors.New("a job in a lab needs from 1 to 64 boards and devices")
 	case j.Wait <= 0 || j.Wait > MaxWait:
@@ -145,7 +151,7 @@ func (j *Job) Check() error {
 		return j.Order.Check()
 	case j.Lease.For <= 0 || j.Lease.For > MaxLease:
 		return fmt.Errorf("a lease must be for more than 0 and at most %v", MaxLease)
-	case j.Lease.Attend != nil && (j.Run == "" || j.Lease.ByHand || j.Lease.Attend.Script != nil):
+	case j.Lease.Attend != nil && (j.Lease.ByHand || j.Lease.Attend.Script != nil):
 		return fmt.Errorf("job %s can be recorded only as a program of a run", j.ID)
 	}
 	return nil

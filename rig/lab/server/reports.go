@@ -35,17 +35,19 @@ func (s *Server) sync(_ context.Context, from wire.Address, report lab.Report) (
 	switch sameHome := a.Life.Home == report.Life.Home; {
 	case !sameHome && (a.live && !a.leaving || len(a.jobs) > 0):
 		return nil, fmt.Errorf("another agent named %s is running, or has only just stopped; each machine needs a lab file of its own", a.name)
-	case sameHome && a.live && (report.Life.Starts < a.Life.Starts || report.Life == a.Life && report.Serial < a.serial):
+	case sameHome && (a.live && report.Life.Starts < a.Life.Starts || report.Life == a.Life && report.Serial < a.serial):
 		return nil, errors.New("a later report has come already")
 	}
 	s.agents[a.name] = a
 	s.hear(a, from, report)
 	for _, j := range a.jobs {
-		work, has := report.Work[j.ticket()]
-		if !has && j.Life != a.Life {
-			s.giveUp(j, fmt.Sprintf("agent %s was restarted while it had this job", a.name))
-		} else if has {
+		switch work, has := report.Work[j.ticket()]; {
+		case has:
 			s.progress(j, work)
+		case j.Life != a.Life:
+			s.giveUp(j, fmt.Sprintf("agent %s was restarted while it had this job", a.name))
+		case a.leaving: // so it will never start it
+			s.conclude(a, j, lab.Ending{Declined: true})
 		}
 	}
 	if err := s.noteDeeds(a, report.Work); err != nil {
