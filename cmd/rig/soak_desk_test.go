@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,11 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 
-	"go.bug.st/serial"
 	"golang.org/x/sys/unix"
 
+	"hilrig/devices/console"
 	"hilrig/devices/qemu"
 	"hilrig/fixtures/emulated"
 )
@@ -25,6 +27,7 @@ type desk struct {
 	t     *testing.T
 	dir   string
 	board *qemu.Board
+	port  syscall.RawConn // of its console
 	plug  emulated.Outputs
 	// The addresses that a bench file names.
 	plugHost, consoleHost, gdbHost string
@@ -52,10 +55,19 @@ func newDesk(t *testing.T) *desk {
 	d.plug.Changed = func(_ int, on bool) { _ = board.Set(context.Background(), on) }
 	plug := httptest.NewServer(emulated.Tasmota(&d.plug, 1, ""))
 	t.Cleanup(plug.Close)
-	port, err := serial.Open(board.ConsolePath(), &serial.Mode{BaudRate: 115200})
+	port, err := console.OpenSerial(board.ConsolePath(), 115200)
 	must(err)
 	t.Cleanup(func() { port.Close() })
-	go func() { _, _ = io.Copy(writerFunc(d.print), port) }()
+	d.port, err = port.SyscallConn()
+	must(err)
+	go func() {
+		_ = d.port.Read(func(fd uintptr) bool {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.drain(fd)
+			return false
+		})
+	}()
 
 	serve := func(network, address string, handle func(net.Conn)) string {
 		listener, err := net.Listen(network, address)
@@ -87,14 +99,25 @@ func (d *desk) plugIn(conn net.Conn) {
 	d.cable = conn
 }
 
-// print passes on what the board printed, unless this is the moment for a fault.
-func (d *desk) print(p []byte) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// drain passes on all that the board has printed. The caller holds d.mu.
+func (d *desk) drain(fd uintptr) {
+	var room [4096]byte
+	for {
+		n, err := unix.Read(int(fd), room[:])
+		if n > 0 {
+			d.print(room[:n])
+		} else if !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
+}
+
+// print passes on some output, unless this is the moment for a fault.
+func (d *desk) print(p []byte) {
 	c, start := d.now, d.printed
 	d.printed += len(p)
 	if d.mute || d.cable == nil {
-		return nil
+		return
 	}
 	if c.fault == garbled {
 		for i := max(c.at, start); i < min(c.at+len(c.noise), d.printed); i++ {
@@ -103,7 +126,7 @@ func (d *desk) print(p []byte) error {
 	}
 	if (c.fault != powerCut && c.fault != unplugged) || c.at >= d.printed {
 		_, _ = d.cable.Write(p)
-		return nil
+		return
 	}
 	_, _ = d.cable.Write(p[:c.at-start])
 	d.mute, c.struck = true, true
@@ -112,7 +135,6 @@ func (d *desk) print(p []byte) error {
 	} else {
 		d.cable.Close()
 	}
-	return nil
 }
 
 // debug joins a flasher to the board's debug port.
@@ -148,6 +170,8 @@ func (d *desk) beginCycle() *cycle {
 		d.t.Error("the board was flashed more often than there are suites")
 		return d.now
 	}
+	// The board has halted. A real flash gives the old image's output the time to arrive.
+	_ = d.port.Control(d.drain)
 	d.now, d.coming, d.printed, d.mute = d.coming[0], d.coming[1:], 0, false
 	open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.run))
 	d.files = append(d.files, len(open))

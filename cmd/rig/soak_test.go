@@ -101,8 +101,8 @@ func (c *cycle) check(rows []rig.Result) error {
 		return errors.New("a pass in spite of the fault")
 	case c.fault == killedFlasher && has(rig.Fail, ""):
 		return errors.New("firmware that never ran was blamed")
-	// A fault that strikes what the old image printed stops the flash.
-	case !passed && !has(rig.Fail, "") && !has(rig.Error, blamed) && !has(rig.Error, rig.Flash):
+	// A power cut may come while the flasher is still closing.
+	case !passed && !has(rig.Fail, "") && !has(rig.Error, blamed) && (c.fault != powerCut || !has(rig.Error, rig.Flash)):
 		return errors.New("the fault was not named")
 	}
 	return nil

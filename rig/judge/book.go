@@ -92,6 +92,7 @@ type book struct {
 	console      bool   // lines can be damaged on their way
 	damaged      []byte // the last line that looked like a damaged result
 	damagedFinal *entry
+	noise        []byte // the last line that is not text, unless one of the format's came after it
 }
 
 // add makes a case, even if there is one of that name. With no name it is

@@ -48,6 +48,9 @@ var formats = map[string]format{
 // looks like one of its own. It only matters if a result turns out to be missing.
 func (j *Judge) noteDamage(l *line) {
 	b := &j.book
+	if !utf8.Valid(l.text) {
+		b.noise = append(b.noise[:0], head(l.text)...)
+	}
 	if j.format.final != "" && !b.finished && l.resembles(j.format.final) {
 		b.damageFinal(l)
 		return

@@ -180,6 +180,7 @@ func (j *Judge) line(s *stream, l *line) {
 		j.book.line = l.number
 		running = j.book.running
 		if j.parser.line(l) {
+			j.book.noise = j.book.noise[:0]
 			if onBoard {
 				j.firmware.progress(running, j.criteria.IgnoreFaults)
 			}

@@ -177,6 +177,8 @@ func (j *Judge) interruption(job *rig.Job, v *verdict, missing string) *entry {
 	case f != nil && j.forbidden():
 		_, wrong := j.checkEnding(end, true)
 		return wrong
+	case end.How == rig.TimedOut && missing != "" && len(v.cases) > 0 && !anyOpen(v.cases) && len(j.book.noise) > 0:
+		return problem(rig.Console, "noise came in place of %s: %s", missing, quote(j.book.noise))
 	case end.How == rig.TimedOut:
 		cause := j.placed(problem(rig.Timeout, "timed out after %s", end.After), job)
 		if awaited != "" && !anyOpen(v.cases) {

@@ -94,6 +94,7 @@ func TestWrongVerdicts(t *testing.T) {
 		trial{name: "a subset of the expected suites", criteria: rig.Criteria{Format: "ztest", Cases: []string{"gamma.test_x"}}, stdout: pass, end: stopped, want: allPassed + " gamma.test_x=incomplete"},
 		trial{name: "a crash is named, and later cases are not reached", criteria: known, job: rig.Job{Place: "fifo_put (fifo.c:41)"}, stdout: sample(t, "ztest/fault.log"), end: stopped, want: "lab.test_a_ok lab.test_b_fault=crash lab.test_c=not_reached", says: "usage fault in fifo_put (fifo.c:41)", state: Failed},
 		trial{name: "one byte lost in the final line", criteria: z, stdout: splice(t, pass, "SUCCESSFUL", "SUCCSSFUL"), end: stopped, want: allPassed + " =console", says: "SUCCSSFUL", state: Finished},
+		trial{name: "noise over most of the final line", criteria: z, stdout: splice(t, pass, " EXECUTION S", "\xdfQ\x1a\x0f8\x0e\x14I\xad?\x92+"), end: timedOut, want: allPassed + " =console", says: "noise came"},
 		trial{name: "a lost console is no firmware fault", criteria: z, job: faults(rig.Console), stdout: hang + " FAIL - test_b_hang in 0.0", end: cutShort, want: "lab.test_a_ok lab.test_b_hang=console"},
 		trial{name: "nor is a silent one", criteria: z, job: rig.Job{Kind: rig.Hardware}, end: timedOut, want: "=console"},
 		trial{name: "the start of the output is lost", criteria: z, stdout: pass[strings.Index(pass, "ART - test_one"):], end: stopped, want: allPassed},
