@@ -39,7 +39,9 @@ blocked, and otherwise 0, even if old failures remain.`,
 			if info, err := os.Stat(path); err == nil && info.IsDir() {
 				read = evidence.Read
 			}
-			if sides[i], err = read(path); err != nil {
+			if sides[i], err = read(path); err != nil && report.IsForeign(path) {
+				return fmt.Errorf("diff: %s holds another tool's results; compare the folder that this makes: rig merge %[1]s --out DIR", path)
+			} else if err != nil {
 				return fmt.Errorf("diff: %w", err)
 			}
 		}

@@ -12,6 +12,9 @@ import (
 	"hilrig/rig"
 )
 
+// noStatus is what twister --test-only leaves to a case that is in the sources, but was compiled out.
+const noStatus = "None"
+
 // twisterOptions are those of Twister's options that a merge reads.
 type twisterOptions struct {
 	OnDevices  bool     `json:"device_testing"`
@@ -124,6 +127,9 @@ func (s *twisterScenario) rows(like rig.Result) (rows []rig.Result) {
 		reason := c.reason(unrun)
 		if reason == rig.Assertion && c.Reason == "" && whole.Status() == rig.Fail {
 			reason = whole
+		}
+		if c.Status == noStatus && whole == "" {
+			reason, c.Reason = rig.Declared, "Twister gave it no status, as it does a case that is not in the image"
 		}
 		if c.Status != "filtered" {
 			name, prefixed := strings.CutPrefix(c.Identifier, s.ID()+".")

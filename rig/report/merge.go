@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -80,6 +81,15 @@ func ParseInput(text string, usual Labels) (Input, error) {
 
 func isRunFolder(dir string) bool {
 	return exists(filepath.Join(dir, evidence.JournalFile)) || exists(filepath.Join(dir, evidence.ManifestFile)) && exists(filepath.Join(dir, evidence.ResultsFile))
+}
+
+// IsForeign reports whether a path holds another tool's results, which Merge can read.
+func IsForeign(path string) bool {
+	head := headOf(path)
+	if format := formatOf(head); format != "json" {
+		return format != "" || exists(filepath.Join(path, TwisterFile)) && !isRunFolder(path)
+	}
+	return bytes.Contains(head, []byte(`"testsuites"`))
 }
 
 // IsMerged reports whether Merge wrote a folder.

@@ -87,6 +87,9 @@ func (p *part) checkPasses(scenarios []twisterScenario) error {
 		}
 		s := &scenarios[log.Scenario]
 		s.logName, s.missed = name, s.missedIn(text, log)
+		s.Cases = slices.DeleteFunc(s.Cases, func(c twisterCase) bool {
+			return c.Status == noStatus && !bytes.Contains(text, []byte(c.Identifier[strings.LastIndexByte(c.Identifier, '.')+1:]+" in "))
+		})
 	}
 	return nil
 }

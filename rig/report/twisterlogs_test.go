@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"hilrig/firmware/zephyr"
 	"hilrig/rig"
 )
 
@@ -13,10 +14,32 @@ import (
 func twisterOut(t *testing.T, log string) string {
 	dir := filepath.Dir(file(t, TwisterFile, `{"environment": {}, "testsuites": [{"name": "gone", "platform": "dk/1", "status": "filtered"},
 {"name": "k", "platform": "dk/1", "path": "app", "toolchain": "gcc", "run_id": "688ba13427ba4f791c2b98debf66dace", "status": "passed",
-"testcases": [{"identifier": "k.lab.a", "status": "passed"}]}]}`))
+"testcases": [{"identifier": "k.lab.a", "status": "passed"}, {"identifier": "k.lab.compiled_out", "status": "None"}]}]}`))
 	must(t, os.MkdirAll(filepath.Join(dir, "dk_1/gcc/app/k"), 0o700))
 	must(t, os.WriteFile(filepath.Join(dir, "dk_1/gcc/app/k/handler.log"), []byte(log), 0o600))
 	return dir
+}
+
+func TestOtherToolsResultsAreKnown(t *testing.T) {
+	_, out := merged(t, "testdata")
+	for path, want := range map[string]bool{
+		"testdata": true, "testdata/twister.json": true, file(t, "a.xml", junitText): true,
+		out: false, filepath.Join(out, "results.json"): false, file(t, "cut.json", `{"verdict": `): false, "absent": false,
+	} {
+		if IsForeign(path) != want {
+			t.Errorf("%s: want %v", path, want)
+		}
+	}
+}
+
+func TestWithNoLogACaseWithNoStatusIsASkipOnlyIfItsScenarioPassed(t *testing.T) {
+	text := contentOf(t, twisterOut(t, ""), TwisterFile)
+	for status, want := range map[string]string{"passed": "=declared", "failed": "=not_reached", "None": "=not_reached"} {
+		report, _ := merged(t, file(t, TwisterFile, strings.Replace(text, "passed", status, 1)))
+		if got := outline(report.Results); !strings.Contains(got, "k/lab.compiled_out"+want) {
+			t.Errorf("a scenario that is %s gave %s", status, got)
+		}
+	}
 }
 
 func TestTwistersPassesAreHeldToTheirLogs(t *testing.T) {
@@ -65,4 +88,16 @@ func TestTwistersPassesAreHeldToTheirLogs(t *testing.T) {
 	if e := excerptsOf(out, []*rig.Result{row})[row]; e == nil || e.At != 10 || !strings.Contains(e.Lines[e.At-e.First], "Booting") {
 		t.Errorf("the log is quoted as %+v", e)
 	}
+}
+
+func FuzzHandlerLog(f *testing.F) {
+	f.Add([]byte("RunID: 01\n*** Booting Z\nRunning TESTSUITE lab\nSTART - test_a\n*** Booting Z\nRunID: 02\n"))
+	f.Fuzz(func(t *testing.T, log []byte) {
+		s := &twisterScenario{Instance: zephyr.Instance{Name: "k", RunID: "02"}, Cases: []twisterCase{{Identifier: "k.lab.a"}}}
+		for _, row := range s.missedIn(log, zephyr.HandlerLog{}) {
+			if row.Status != rig.Fail {
+				t.Errorf("a log gave a %s", row.Status)
+			}
+		}
+	})
 }
