@@ -88,7 +88,7 @@ func (p *Program) Listen(ctx context.Context) (devices.Tap, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("%s wrote nothing in %v; check its interface and options", t.name, startLimit))
 		defer cancel()
 		stop := context.AfterFunc(ctx, func() { _, _ = t.process.Stop() })
-		if err = t.readHeader(); !stop() {
+		if err = t.readHeader(t.pipe); !stop() {
 			err = context.Cause(ctx)
 		} else if err != nil {
 			err = t.ending(err)
@@ -135,9 +135,9 @@ func (t *tap) start(p *Program) (err error) {
 }
 
 // readHeader finds the link type without waiting for a packet.
-func (t *tap) readHeader() (err error) {
+func (t *tap) readHeader(stream io.Reader) (err error) {
 	const section, described = "\n\r\r\n", 8 // where an interface block has its link type
-	in := bufio.NewReaderSize(t.pipe, 64<<10)
+	in := bufio.NewReaderSize(stream, 64<<10)
 	head, err := in.Peek(12)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package qualify
 import (
 	"math"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"hilrig/rig"
 	"hilrig/rig/action"
+	"hilrig/rig/evidence"
 	"hilrig/rig/plan"
 )
 
@@ -119,6 +121,24 @@ func TestADraftLeavesItsMargin(t *testing.T) {
 			t.Errorf("want %s in:\n%s", want, got)
 		}
 	}
+}
+
+func FuzzRecord(f *testing.F) {
+	f.Add(`{"serial": "A", "outcome": "not_passed", "purpose": "unit", "batch": "b", "checks": [{"name": "c", "status": "fail", "reason": "limit", "measurements": [{"name": "x", "low": 1.5, "high": 2, "max": 1}]}]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		run := t.TempDir()
+		for _, name := range []string{evidence.ResultsFile, evidence.CertificateFile} {
+			if err := os.WriteFile(filepath.Join(run, name), []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if r, err := readRecord(run); err == nil {
+			batchOf(r.Batch, []*Record{r}).table(run)
+			if certificate(r, []*Record{r}); r.Headline() == "PASS" && r.Outcome != Passed {
+				t.Errorf("%s reads as a pass", r.Outcome)
+			}
+		}
+	})
 }
 
 func FuzzLimits(f *testing.F) {
