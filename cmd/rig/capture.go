@@ -60,14 +60,14 @@ func captureCommand() *cobra.Command {
 	flags := c.Flags()
 	flags.StringVarP(&o.out.Path, "out", "o", "", "write to `FILE`, or - for standard output (default capture-TIME.pcapng)")
 	flags.BoolVar(&o.out.Overwrite, "force", false, "replace files that exist")
-	flags.DurationVar(&o.span, "for", 0, "stop after this long")
-	flags.Uint64Var(&o.out.Count, "count", 0, "stop after this many packets")
+	flags.DurationVar(&o.span, "for", 0, "stop after this `time`")
+	flags.Uint64Var(&o.out.Count, "count", 0, "stop after `N` packets")
 	flags.Func("group", "keep packets to `ADDR`[:PORT], and IGMP and MLD; can be repeated", o.addGroups)
 	flags.Func("port", "keep this UDP or TCP `PORT`, and IGMP and MLD; can be repeated", o.addPorts)
 	flags.StringSliceVar(&o.tap.Filter.Protocols, "protocol", nil, "keep only these `NAMES`: arp, icmp, icmp6, igmp, mld, pim, tcp, udp")
 	flags.BoolVar(&o.tap.Promiscuous, "promiscuous", false, "also take frames that the NIC filters out, as a mirror port needs")
 	flags.Func("rotate", "start a new file at a `SIZE` such as 100M, or after a time such as 10m; can be both", o.setRotation)
-	flags.IntVar(&o.out.Keep, "keep", 0, "with --rotate, keep only this many of the newest files")
+	flags.IntVar(&o.out.Keep, "keep", 0, "with --rotate, keep only the newest `N` files")
 	flags.Func("max-size", "stop when the files reach `SIZE`, or 0 for never (default 4G, or 0 with --keep)", func(text string) (err error) {
 		o.out.MaxSize, err = parseSize(text)
 		return err

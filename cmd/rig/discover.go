@@ -25,7 +25,7 @@ func discoverCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(c)
 	fixture := c.Flags().Bool("fixture", false, "wait for one unit, and draft a board that is whichever unit is on its USB port")
-	wait := c.Flags().Duration("wait", 2*time.Minute, "how long --fixture waits")
+	wait := c.Flags().Duration("wait", 2*time.Minute, "the `time` that --fixture waits")
 	hardwareMap := c.Flags().String("hardware-map", "", "convert Twister's hardware map `file` instead")
 	c.MarkFlagsMutuallyExclusive("fixture", "hardware-map")
 	c.RunE = func(c *cobra.Command, _ []string) (err error) {

@@ -51,7 +51,7 @@ func inviteCommand() *cobra.Command {
 		Args:    exactly("[NAME]"),
 	}
 	role := c.Flags().String("role", "", "the `role`: viewer, user, agent or admin")
-	out := c.Flags().String("out", "", "write this new `file` (default NAME.lab)")
+	out := c.Flags().StringP("out", "o", "", "write this new `file` (default NAME.lab)")
 	revoke := c.Flags().Bool("revoke", false, "cut NAME off, and stop its runs and leases")
 	asJSON := jsonFlag(c)
 	c.MarkFlagsMutuallyExclusive("revoke", "role")

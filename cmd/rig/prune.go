@@ -16,23 +16,23 @@ import (
 func pruneCommand() *cobra.Command {
 	var keep evidence.Retention
 	c := &cobra.Command{
-		Use:   "prune [DIR]",
+		Use:   "prune",
 		Short: "Show, or with --delete remove, old run folders",
-		Long: `Show the run folders under DIR (default rig-runs) that are past the limits, and
-with --delete remove them.
+		Long: `Show the run folders that are past the limits, and with --delete remove them.
 
 A run goes only if it is past every limit that is given; one exactly at a limit
 stays. A run that is still going, a folder that holds a certificate, and
 anything that is not a run folder are never removed.`,
-		Example: "  rig prune --older-than 30d\n  rig prune /srv/nightly --older-than 30d --keep 10 --delete",
-		Args:    exactly("[DIR]"),
+		Example: "  rig prune --older-than 30d\n  rig prune --runs /srv/nightly --older-than 30d --keep 10 --delete",
+		Args:    exactly(),
 	}
 	f := c.Flags()
+	root := f.String("runs", evidence.DefaultParent, "the `folder` that holds the run folders")
 	f.Var((*evidence.Age)(&keep.MaxAge), "older-than", "remove runs that started more than this `age` ago, such as 30d, 8w or 36h")
 	f.IntVar(&keep.Newest, "keep", 0, "keep the newest `N` runs, whatever their age")
 	remove := f.Bool("delete", false, "remove them; without this, only show them")
 	asJSON := jsonFlag(c)
-	c.RunE = func(_ *cobra.Command, args []string) error {
+	c.RunE = func(*cobra.Command, []string) error {
 		switch {
 		case f.Changed("keep") && keep.Newest < 1:
 			return errors.New("--keep must be 1 or more")
@@ -43,7 +43,7 @@ anything that is not a run folder are never removed.`,
 		if *remove {
 			prune = keep.Prune
 		}
-		p, failure := prune(append(args, evidence.DefaultParent)[0], time.Now())
+		p, failure := prune(*root, time.Now())
 		if p == nil {
 			return fmt.Errorf("prune: %w", failure)
 		}

@@ -55,7 +55,7 @@ the arguments or a file, and 3 if the bench could not test the unit.`,
 	f.StringVar(&q.Profile, "profile", qualify.DefaultProfile, "the profile `file` that holds the checks")
 	f.StringArrayVar(&set, "set", nil, "give a parameter of the profile a value, as `NAME=VALUE`")
 	f.StringVar(&q.Bench, "bench", "", "the bench `file` (default bench.yaml, if there is one)")
-	f.StringVar(&q.Store.Dir, "out", qualify.DefaultStore, "the `folder` that keeps every unit's records")
+	f.StringVarP(&q.Store.Dir, "out", "o", qualify.DefaultStore, "the `folder` that keeps every unit's records")
 	f.BoolVar(&q.asJSON, "json", false, "print the record, or the batch, as JSON")
 	f.SortFlags = false
 	c.RunE = func(c *cobra.Command, args []string) (err error) {

@@ -28,7 +28,7 @@ type runFlags struct {
 }
 
 func (r *runFlags) outputFlags(c *cobra.Command) {
-	c.Flags().StringVar(&r.out, "out", "", "the run `folder`, new or empty (default rig-runs/TIME-ID)")
+	c.Flags().StringVarP(&r.out, "out", "o", "", "the run `folder`, new or empty (default rig-runs/TIME-ID)")
 	c.Flags().BoolVar(&r.asJSON, "json", false, "print results.json")
 	c.Flags().BoolVar(&r.rows, "rows", false, "print each result as case=… grade=… reason=…")
 	c.MarkFlagsMutuallyExclusive("json", "rows")

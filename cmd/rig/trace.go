@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/captures/trace"
+	"hilrig/rig/evidence"
 )
 
 func traceCommand() *cobra.Command {
@@ -23,7 +25,7 @@ func traceCommand() *cobra.Command {
 		Short: "Analyse a capture: streams, loss, IGMP and MLD, radios",
 		Long: "Analyse pcap or pcapng captures, gzipped or not: multicast streams and their loss,\n" +
 			"IGMP and MLD, radios, and the faults that they show. Several files are read as one,\n" +
-			"in the order given, and - is standard input.",
+			"in the order given, and - is standard input. A run folder stands for its trace.",
 		Example: "  rig trace feed.pcapng\n" +
 			"  rig trace feed.pcap.gz --seq 4:8 --since 90s --until 2m\n" +
 			"  rig trace trace.pcapng --list",
@@ -60,6 +62,11 @@ func traceCommand() *cobra.Command {
 	c.RunE = func(c *cobra.Command, paths []string) error {
 		if len(paths) == 0 {
 			return errors.New("name a capture file, or - for standard input")
+		}
+		for i, path := range paths {
+			if info, err := os.Stat(path); err == nil && info.IsDir() {
+				paths[i] = filepath.Join(path, evidence.TraceFile)
+			}
 		}
 		return readingInput(c.Context(), paths, func(ctx context.Context) error {
 			if *list {

@@ -37,7 +37,7 @@ func (t *twisterFlags) flags(c *cobra.Command) {
 	f.Float64Var(&t.Multiplier, "timeout-multiplier", 0, "multiply each scenario's timeout by this `number`")
 	f.BoolVar(&t.Slow, "enable-slow", false, "run the scenarios that are marked slow")
 	f.BoolVar(&t.Coverage, "coverage", false, "wait for each scenario's gcov dump, and write .gcda files")
-	f.Duration("watch", time.Duration(plan.Watch), "how long to watch a scenario's console after its last line")
+	f.Duration("watch", time.Duration(plan.Watch), "watch a scenario's console for this `time` after its last line")
 	t.set = f
 	c.Flags().AddFlagSet(f)
 	c.MarkFlagsMutuallyExclusive("bench", "hardware-map")

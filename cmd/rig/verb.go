@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"time"
 
@@ -116,8 +117,20 @@ func printObservation(o rig.Observation) {
 	}
 	fmt.Println(printable(o.Device + ": " + o.Summary))
 	for _, m := range o.Measurements {
-		fmt.Printf("  %s  %.6g %s\n", printable(m.Name), m.Value, m.Unit)
+		fmt.Printf("  %s  %s\n", printable(m.Name), reading(m.Value, m.Unit))
 	}
+}
+
+// reading writes a small current or charge as a meter's display would, such as 7.724 mA.
+func reading(value float64, unit string) string {
+	if unit != "A" && unit != "C" {
+		return fmt.Sprintf("%.6g %s", value, unit)
+	}
+	prefixes := []string{"", "m", "µ", "n"}
+	for ; value != 0 && math.Abs(value) < 0.99995 && len(prefixes) > 1; prefixes = prefixes[1:] {
+		value *= 1000
+	}
+	return fmt.Sprintf("%.4g %s%s", value, prefixes[0], unit)
 }
 
 // spanFlag is a flag for a time that cannot be negative.

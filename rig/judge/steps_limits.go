@@ -136,11 +136,16 @@ func hold(m *rig.Measurement, b rig.Bound) *rig.Fault {
 	}
 	m.Unit, m.Min, m.Max = cmp.Or(b.Unit, m.Unit), cmp.Or(b.Min, m.Min), cmp.Or(b.Max, m.Max)
 	amount := func(n float64) string { return strings.TrimSpace(strconv.FormatFloat(n, 'g', 10, 64) + " " + m.Unit) }
+	// A reading has six figures, unless it takes more to tell it from its limit.
+	shown, _ := strconv.ParseFloat(strconv.FormatFloat(m.Value, 'g', 6, 64), 64)
+	if m.Value == math.Trunc(m.Value) || (b.Min == nil || shown >= *b.Min) && (b.Max == nil || shown <= *b.Max) {
+		shown = m.Value
+	}
 	switch {
 	case b.Min != nil && m.Value < *b.Min:
-		return rig.Faultf(rig.Limit, "wanted %s to be at least %s; it was %s", m.Name, amount(*b.Min), amount(m.Value))
+		return rig.Faultf(rig.Limit, "wanted %s to be at least %s; it was %s", m.Name, amount(*b.Min), amount(shown))
 	case b.Max != nil && m.Value > *b.Max:
-		return rig.Faultf(rig.Limit, "wanted %s to be at most %s; it was %s", m.Name, amount(*b.Max), amount(m.Value))
+		return rig.Faultf(rig.Limit, "wanted %s to be at most %s; it was %s", m.Name, amount(*b.Max), amount(shown))
 	}
 	return nil
 }
