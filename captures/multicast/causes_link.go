@@ -197,8 +197,11 @@ func (v *view) wrongInterface(h, far *Host, ports map[int]int, farPort netstate.
 		return found(fmt.Sprintf("The route for %s picks %s, but the other host is on %s.", v.Flow.Group.Addr(), h.Link.Name, right.Name),
 			when(!right.Up, "%s && ", h.command("ip link set %s up", right.Name))+h.routeGroup(v.Flow, right.Name), evidence...)
 	}
-	return found(fmt.Sprintf("%s does not lead to the other host; %s does.", h.Link.Name, right.Name),
-		fmt.Sprintf("# Use %s (%s %s).", right.Name, flag, Endpoint{h.NetNS, right.Name}), evidence...)
+	how := fmt.Sprintf("%s %s", flag, Endpoint{h.NetNS, right.Name})
+	if v.Apart != nil {
+		how = flag + " takes its name in the agent's bench file"
+	}
+	return found(fmt.Sprintf("%s does not lead to the other host; %s does.", h.Link.Name, right.Name), fmt.Sprintf("# Use %s (%s).", right.Name, how), evidence...)
 }
 
 func senderOnWrongInterface(v *view) *finding {

@@ -182,6 +182,9 @@ func joinedLate(v *view) *finding {
 		return nil
 	}
 	late := r.Tap.Reports[0].At.Sub(v.Sender.Sent.Start)
+	if v.Apart != nil {
+		late -= v.Apart.Offset
+	}
 	if late <= 0 || r.Tap.In.Numbered.Lowest != v.lost {
 		return nil
 	}

@@ -159,7 +159,7 @@ func Diagnose(e Evidence) Result {
 	r := Result{Group: e.Flow.Group.String(), Sent: v.count(accepted), Received: v.count(received), Evidence: []string{}}
 	f := v.name(&r)
 	if f != nil {
-		r.Summary, r.Fix = f.summary, f.fix
+		r.Summary, r.Fix = f.summary, f.fix+v.whereToRun(r.Where, f.fix)
 		r.Evidence = append([]string{v.describeBreak()}, f.evidence...)
 	} else {
 		v.broken = false

@@ -27,6 +27,16 @@ type Evidence struct {
 	Rejoined *Seen `json:"rejoined,omitempty"`
 	// Loopback is how the control went.
 	Loopback string `json:"loopback,omitempty"`
+	// Apart is set if the ends were agents of a lab.
+	Apart *Apart `json:"apart,omitempty"`
+}
+
+// Apart names the agents at the two ends. The receiver's clock is ahead of the sender's by Offset.
+type Apart struct {
+	Sender      string        `json:"sender"`
+	Receiver    string        `json:"receiver"`
+	Offset      time.Duration `json:"offset"`
+	Uncertainty time.Duration `json:"uncertainty"`
 }
 
 // Host is what every side records of its network namespace.
@@ -103,6 +113,8 @@ type ReceiverEvidence struct {
 
 	Tap       *Trace  `json:"tap,omitempty"`
 	OtherTaps []Trace `json:"other_taps,omitempty"`
+	// Confined says that no other interface was tapped.
+	Confined bool `json:"confined,omitempty"`
 	// Passed counts the datagrams that IP handed to UDP, if they could be counted.
 	Passed *int `json:"passed,omitempty"`
 	// Socket is what rig's own socket read. When rig is passive it is nil, and

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"hilrig/captures/multicast/drops"
 	"hilrig/captures/multicast/netstate"
@@ -193,7 +194,7 @@ func (v *view) wireAdvice() (next []string) {
 		next = append(next, "Look at the NIC's own drop counters with ethtool -S "+shellWord(r.Link.Name))
 	case v.Sender == nil:
 		next = append(next, "Run rig multicast send on the sender, or check that it is sending")
-	case v.Switch == nil:
+	case v.Switch == nil && v.Apart == nil:
 		next = append(next, "Add --switch NETNS:BRIDGE if the switch is a Linux bridge")
 	}
 	if v.Sender == nil && v.at[arrived] == 0 && v.Promiscuous == nil {
@@ -229,7 +230,7 @@ func (v *view) forSwitchOwner() []string {
 	}
 	others := v.sightings()
 	if len(others) == 0 {
-		others = []string{"the group arrives on no other interface, VLAN or port"}
+		others = []string{"the group arrives on no other " + when(!r.Confined, "interface, ") + "VLAN or port"}
 	}
 	return append(lines, others...)
 }
@@ -249,6 +250,16 @@ func (v *view) sightings() (lines []string) {
 	return lines
 }
 
+// whereToRun names the agent that a fix's command is for.
+func (v *view) whereToRun(side Side, fix string) string {
+	if v.Apart == nil || strings.HasPrefix(fix, "#") {
+		return ""
+	} else if side == AtSender {
+		return " # On agent " + v.Apart.Sender + "."
+	}
+	return " # On agent " + v.Apart.Receiver + "."
+}
+
 // notes are what a reader should know whatever the verdict.
 func (v *view) notes() []string {
 	var notes []string
@@ -256,6 +267,10 @@ func (v *view) notes() []string {
 		notes = append(notes, "Sender and receiver share a host and an interface, so the kernel loops a copy back: this says nothing about the wire.")
 	} else if s != nil && r == nil {
 		notes = append(notes, "This shows only that they left. Run rig multicast listen on the receiver.")
+	}
+	if a := v.Apart; a != nil && a.Sender != a.Receiver {
+		notes = append(notes, fmt.Sprintf("The sender is agent %s, and the receiver agent %s, whose clock is ahead by %v ± %v.",
+			a.Sender, a.Receiver, a.Offset.Round(time.Microsecond), a.Uncertainty.Round(time.Microsecond)))
 	}
 	if v.Loopback != "" {
 		notes = append(notes, "Loopback control on the receiver: "+v.Loopback+".")

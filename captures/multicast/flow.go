@@ -63,8 +63,10 @@ func ParseFlow(group, source string) (f Flow, err error) {
 }
 
 // WithNewBurst returns the flow narrowed to a burst id that nobody else uses.
-func (f Flow) WithNewBurst() Flow {
-	f.Burst = rand.Uint32() | 1
+func (f Flow) WithNewBurst() Flow { return f.withBurst(rand.Uint32()) }
+
+func (f Flow) withBurst(id uint32) Flow {
+	f.Burst = id | 1
 	return f
 }
 

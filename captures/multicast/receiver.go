@@ -49,9 +49,11 @@ type Receiver struct {
 	sockets []netstate.Socket // at the start
 }
 
-// OpenReceiver starts to watch. pid, unless 0, is the application's process.
-func OpenReceiver(on Endpoint, flow Flow, pid int) (*Receiver, error) {
+// openReceiving starts to watch. pid, unless 0, is the application's process.
+// confined leaves the other interfaces untapped.
+func openReceiving(on Endpoint, flow Flow, pid int, confined bool) (*Receiver, error) {
 	r := &Receiver{read: tally{own: true}}
+	r.evidence.Confined = confined
 	if flow.Burst == 0 {
 		r.evidence.Application = &Application{PID: pid}
 	}
@@ -86,7 +88,7 @@ func OpenReceiver(on Endpoint, flow Flow, pid int) (*Receiver, error) {
 // otherLinks lists where else the group might come in, the host's own NICs first.
 func (r *Receiver) otherLinks() netstate.Links {
 	links := slices.DeleteFunc(slices.Clone(r.Links), func(l netstate.Link) bool {
-		return l.Index == r.Link.Index || !l.Carrier || l.Loopback || l.Kind == "" && len(l.MAC) != len("00:00:00:00:00:00")
+		return r.evidence.Confined || l.Index == r.Link.Index || !l.Carrier || l.Loopback || l.Kind == "" && len(l.MAC) != len("00:00:00:00:00:00")
 	})
 	rank := func(l netstate.Link) int { return min(len(l.Kind), 1) + min(l.Master, 1) }
 	slices.SortStableFunc(links, func(a, b netstate.Link) int { return rank(a) - rank(b) })
@@ -245,30 +247,40 @@ func (r *Receiver) readStack(seen Seen) (err error) {
 	return err
 }
 
-// LookPromiscuously taps the interface in promiscuous mode, after Finish. It
-// calls start, and then waits up to limit for the given flow. The result is nil
-// if there can be no tap.
-func (r *Receiver) LookPromiscuously(ctx context.Context, flow Flow, limit time.Duration, start func() error) (*Seen, error) {
-	return r.lookAgain(ctx, tapOptions{flow: flow, TapOptions: captures.TapOptions{Promiscuous: true}}, limit, start)
+// lookPromiscuously waits up to limit for the flow, with the interface in
+// promiscuous mode. Call it after Finish.
+func (r *Receiver) lookPromiscuously(ctx context.Context, limit time.Duration) (*Seen, error) {
+	t, err := r.tapAgain(promiscuously(r.flow))
+	if err != nil {
+		return nil, err
+	}
+	return t.await(ctx, limit)
 }
 
 // rejoin leaves and joins again, and returns what then arrives.
 func (r *Receiver) rejoin(ctx context.Context, limit time.Duration) (*Seen, error) {
-	return r.lookAgain(ctx, tapOptions{}, limit, func() error {
-		return cmp.Or(r.socket.membership(false, r.chosen(), netip.Addr{}), r.socket.membership(true, r.chosen(), r.evidence.Join.Source))
-	})
+	t, err := r.tapAgain(tapOptions{})
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(r.socket.membership(false, r.chosen(), netip.Addr{}), r.socket.membership(true, r.chosen(), r.evidence.Join.Source)); err != nil {
+		return nil, err
+	}
+	return t.await(ctx, limit)
 }
 
-func (r *Receiver) lookAgain(ctx context.Context, options tapOptions, limit time.Duration, start func() error) (*Seen, error) {
-	var t *tap
+// tapAgain returns nil if there can be no tap.
+func (r *Receiver) tapAgain(options tapOptions) (t *tap, err error) {
 	options.untagged = true
-	if err := r.tapping(&t, r.Link, options)(); err != nil || t == nil {
-		return nil, err
-	}
-	if err := start(); err != nil {
-		return nil, err
-	}
-	if err := pause(ctx, limit, t.arrived); err != nil {
+	err = r.tapping(&t, r.Link, options)()
+	return t, err
+}
+
+// await waits up to limit for a first datagram, and stops the tap, which may be nil.
+func (t *tap) await(ctx context.Context, limit time.Duration) (*Seen, error) {
+	if t == nil {
+		return nil, nil
+	} else if err := pause(ctx, limit, t.arrived); err != nil {
 		return nil, err
 	}
 	trace, err := t.stop()

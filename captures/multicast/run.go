@@ -3,6 +3,7 @@ package multicast
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -27,80 +28,88 @@ type Path struct {
 	Flow     Flow
 	Burst    Burst
 	Wait     time.Duration // between joining and sending
+	Apart    *Apart        // set if the ends are agents of a lab
 }
 
 // Check sends a burst along a path on this machine, and returns what each side
 // saw. An error means that there was no test.
 func Check(ctx context.Context, p Path) (Evidence, error) {
-	e := Evidence{Flow: p.Flow.WithNewBurst()}
-	var c checker
-	defer c.close()
-	if err := c.open(p, e.Flow); err != nil {
-		return e, err
+	from, to := &End{At: p.From}, &End{At: p.To}
+	defer func() {
+		_ = together(func() error { from.Close(); return nil }, func() error { to.Close(); return nil })
+	}()
+	return CheckBetween(ctx, p, from.Do, to.Do)
+}
+
+// CheckBetween is Check with ends that the caller has made, and closes.
+func CheckBetween(ctx context.Context, p Path, from, to Stepper) (Evidence, error) {
+	e := Evidence{Flow: p.Flow.WithNewBurst(), Apart: p.Apart}
+	var (
+		sender, receiver Outcome
+		bridge           *Switch
+	)
+	ask := func(end Stepper, s Step, into *Outcome) func() error {
+		return func() (err error) { *into, err = end(ctx, s); return err }
 	}
-	if e.Flow.sourceSpecific() {
-		e.Flow.Source = cmp.Or(e.Flow.Source, c.sender.Source())
-	}
-	c.receiver.Join(e.Flow.Source)
-	if err := c.receiver.Wait(ctx, p.Wait); err != nil {
-		return e, err
-	}
-	sent, err := c.sender.Send(ctx)
+	err := together(ask(from, Step{Name: openSender, Flow: e.Flow, Burst: p.Burst}, &sender), ask(to, Step{Name: openReceiver, Flow: e.Flow}, &receiver))
 	if err != nil {
 		return e, err
 	}
-	lost := !c.receiver.Settle(ctx, sent, settleLimit) || sent.Count < p.Burst.Count
-	if err := cmp.Or(context.Cause(ctx), c.finish(&e, p.Burst, sent, lost)); err != nil {
+	if p.Switch != (Endpoint{}) {
+		if bridge, err = OpenSwitch(p.Switch, e.Flow, sender.Host, receiver.Host); err != nil {
+			return e, err
+		}
+		defer bridge.Close()
+	}
+	if e.Flow.sourceSpecific() {
+		e.Flow.Source = cmp.Or(e.Flow.Source, sender.Source)
+	}
+	if _, err = to(ctx, Step{Name: joinAndWait, Flow: e.Flow, Wait: p.Wait}); err != nil {
 		return e, err
 	}
-	if worthPromiscuous(e) {
-		again := e.Flow.WithNewBurst()
-		e.Promiscuous, err = c.receiver.LookPromiscuously(ctx, again, secondLimit, func() error { return c.sender.SendAgain(ctx, again) })
+	if sender, err = from(ctx, Step{Name: sendBurst}); err != nil {
+		return e, err
 	}
-	e.Loopback = loopbackControl(ctx, e.Receiver.Host, e.Flow)
-	return e, cmp.Or(context.Cause(ctx), err)
-}
-
-// checker holds the sides of a Check that are open.
-type checker struct {
-	sender   *Sender
-	bridge   *Switch
-	receiver *Receiver
-}
-
-func (c *checker) open(p Path, flow Flow) error {
-	err := together(
-		func() (err error) { c.sender, err = OpenSender(p.From, flow, p.Burst); return err },
-		func() (err error) { c.receiver, err = OpenReceiver(p.To, flow, 0); return err })
-	if err == nil && p.Switch != (Endpoint{}) {
-		c.bridge, err = OpenSwitch(p.Switch, flow, c.sender.Host, c.receiver.Host)
+	sent := sender.Sent
+	if receiver, err = to(ctx, Step{Name: settle, Sent: sent}); err != nil {
+		return e, err
 	}
-	return err
-}
-
-func (c *checker) finish(e *Evidence, burst Burst, sent Sent, lost bool) error {
-	return together(
-		func() (err error) { e.Sender, err = c.sender.Finish(lost); return err },
-		func() (err error) { e.Receiver, err = c.receiver.Finish(burst, sent, lost); return err },
+	lost := !receiver.Settled || sent.Count < p.Burst.Count
+	err = together(
+		ask(from, Step{Name: finishSender, Lost: lost}, &sender),
+		ask(to, Step{Name: finishReceiver, Burst: p.Burst, Sent: sent, Lost: lost}, &receiver),
 		func() (err error) {
-			if c.bridge != nil {
-				e.Switch, err = c.bridge.Finish(burst, sent, lost)
+			if bridge != nil {
+				e.Switch, err = bridge.Finish(p.Burst, sent, lost)
 			}
 			return err
 		})
-}
-
-func (c *checker) close() {
-	_ = together(closing(c.sender, (*Sender).Close), closing(c.bridge, (*Switch).Close), closing(c.receiver, (*Receiver).Close))
-}
-
-func closing[T any](side *T, closeIt func(*T)) func() error {
-	return func() error {
-		if side != nil {
-			closeIt(side)
-		}
-		return nil
+	if e.Sender, e.Receiver = sender.Sender, receiver.Receiver; e.Sender == nil || e.Receiver == nil || e.Receiver.Socket == nil || e.Receiver.Join == nil {
+		err = cmp.Or(err, errors.New("an end of the check gave no evidence; use the same rig on every machine"))
 	}
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return e, err
+	}
+	if worthPromiscuous(e) {
+		if e.Promiscuous, err = secondBurst(ctx, e.Flow.WithNewBurst(), from, to); err != nil {
+			return e, err
+		}
+	}
+	receiver, err = to(ctx, Step{Name: runControl})
+	e.Loopback = receiver.Loopback
+	return e, cmp.Or(context.Cause(ctx), err)
+}
+
+// secondBurst returns what a promiscuous tap on the receiver sees of one more burst.
+func secondBurst(ctx context.Context, flow Flow, from, to Stepper) (*Seen, error) {
+	if _, err := to(ctx, Step{Name: startLooking, Flow: flow}); err != nil {
+		return nil, err
+	}
+	if _, err := from(ctx, Step{Name: sendAgain, Flow: flow}); err != nil {
+		return nil, err
+	}
+	o, err := to(ctx, Step{Name: stopLooking})
+	return o.Seen, err
 }
 
 // worthPromiscuous reports whether nothing reached the receiver's tap, for no known cause.
@@ -198,7 +207,7 @@ func Listen(ctx context.Context, l Listening) (Evidence, error) {
 			l.On.NetNS = processNetNS(l.PID)
 		}
 	}
-	r, err := OpenReceiver(l.On, l.Flow, l.PID)
+	r, err := openReceiving(l.On, l.Flow, l.PID, false)
 	if err != nil {
 		return e, err
 	}
@@ -216,7 +225,7 @@ func Listen(ctx context.Context, l Listening) (Evidence, error) {
 	}
 	switch v := newView(e); {
 	case l.Promiscuous && worthPromiscuous(e):
-		e.Promiscuous, err = r.LookPromiscuously(ctx, e.Flow, l.For, func() error { return nil })
+		e.Promiscuous, err = r.lookPromiscuously(ctx, l.For)
 	case v.silence > 0 && e.Receiver.owesReport(e.Flow):
 		e.Rejoined, err = r.rejoin(ctx, min(v.silence/2, foreignLimit))
 	}

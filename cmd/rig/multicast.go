@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/captures/multicast"
+	"hilrig/rig/lab/client"
 )
 
 func multicastCommand() *cobra.Command {
@@ -85,25 +88,45 @@ func notNegative[T int | time.Duration](flag string, value T) error {
 }
 
 func multicastCheckCommand() *cobra.Command {
-	var path multicast.Path
+	var (
+		path    multicast.Path
+		labFile string
+	)
 	c := &cobra.Command{
 		Use:   "check --from [NETNS:]IF --to [NETNS:]IF --group ADDR:PORT",
 		Short: "Send a burst along one path, and find where it is lost",
 		Long: "Join a group, send a numbered burst to it, and follow the burst to the socket.\n" +
 			"It changes no route, rule or sysctl. After a failure it may send one more\nburst with the receiving interface in promiscuous mode.",
-		Example: "  rig multicast check --from eth0 --to eth1 --group 239.1.1.1:5000",
+		Example: "  rig multicast check --from eth0 --to eth1 --group 239.1.1.1:5000\n" +
+			"  rig multicast check --lab alice.lab --from bench1/dut0 --to bench2/dut0 --group 239.1.1.1:5000",
 	}
 	burstFlags(c, &path.From, &path.Burst)
 	c.Flags().Var(endpointFlag{&path.To}, "to", "the interface to join on; auto follows the routing table")
 	c.Flags().Var(endpointFlag{&path.Switch}, "switch", "a Linux bridge between them, as `[NETNS:]BRIDGE`")
 	c.Flags().DurationVar(&path.Wait, "wait", multicast.DefaultWait, "time between joining and sending")
+	c.Flags().StringVar(&labFile, "lab", "", "check between two NICs of the lab in this `file`, each named AGENT/NIC")
+	c.MarkFlagsMutuallyExclusive("lab", "switch")
 	return diagnosisCommand(c, "join for this source `IP` only", func(flow multicast.Flow) (multicast.Evidence, error) {
 		if err := cmp.Or(notNegative("wait", path.Wait), path.Burst.Check()); err != nil {
 			return multicast.Evidence{}, err
 		}
 		path.Flow = flow
+		if c.Flags().Changed("lab") {
+			return checkInLab(c.Context(), labFile, path)
+		}
 		return multicast.Check(c.Context(), path)
 	}, "from", "to")
+}
+
+func checkInLab(ctx context.Context, file string, path multicast.Path) (e multicast.Evidence, err error) {
+	if file == "" {
+		return e, errors.New("--lab is empty; name a lab file")
+	}
+	err = withLab(file, func(in *client.Client) (err error) {
+		e, err = in.CheckMulticast(ctx, path.From.String(), path.To.String(), path, sayWaiting)
+		return err
+	})
+	return e, err
 }
 
 func multicastListenCommand() *cobra.Command {

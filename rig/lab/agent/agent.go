@@ -111,6 +111,7 @@ func (a *Agent) Serve(ctx context.Context, e *wire.Endpoint) error {
 	lab.Overhear.Serve(e, a.overhear)
 	lab.Use.Serve(e, a.use)
 	lab.Release.Answer(e, a.release)
+	a.answerMulticast(e)
 	AnswerHeld(a, e, lab.LetGo, func(ctx context.Context, h *control.Hold, board string) ([]string, error) {
 		if board == "" {
 			return nil, errors.New("name a board")
