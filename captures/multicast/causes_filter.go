@@ -30,7 +30,7 @@ func (v *view) culprits(h *Host, what drops.What, proven bool) []firewall.Verdic
 
 func describeRules(what drops.What, rules []firewall.Verdict) (lines []string) {
 	for _, r := range rules[:min(len(rules), 4)] {
-		lines = append(lines, r.String()+cmp.Or(when(r.Certain, " drops each %s", what), " may match")+
+		lines = append(lines, r.String()+cmp.Or(when(r.Certain, " %s each %s", cmp.Or(when(r.Diverts, "diverts"), "drops"), what), " may match")+
 			when(r.ReversePath, ", by the route back to the source")+when(r.Counted > 0, "; its counter rose by %d", r.Counted))
 	}
 	return lines
@@ -48,7 +48,7 @@ func (v *view) allow(h *Host, what drops.What, rules []firewall.Verdict, hook fi
 	var commands []string
 	for _, r := range rules {
 		command := h.command("nft insert rule %s %s %s "+nft+" accept", r.Family, r.Table, r.Base)
-		if r.Base == strings.ToUpper(string(r.Hook)) && (r.Family == "ip" || r.Family == "ip6") && slices.Contains([]string{"filter", "raw", "mangle", "security"}, r.Table) {
+		if r.Base == strings.ToUpper(string(r.Hook)) && (r.Family == "ip" || r.Family == "ip6") && slices.Contains([]string{"filter", "raw", "mangle", "security", "nat"}, r.Table) {
 			command = h.command("%stables -t %s -I %s "+iptables+" -j ACCEPT", r.Family, r.Table, r.Base)
 		}
 		if !slices.Contains(commands, command) {
@@ -65,7 +65,7 @@ func (v *view) allow(h *Host, what drops.What, rules []firewall.Verdict, hook fi
 			commands = append(commands, h.command("%stables-legacy -t %s -I %s "+iptables+" -j ACCEPT", v.Flow.family("ip", "ip6"), table, chain))
 		}
 	}
-	return cmp.Or(strings.Join(commands, " && "), "# No nftables or iptables rule explains it. Look at ebtables-legacy, and at BPF programs on netfilter hooks.")
+	return cmp.Or(strings.Join(commands, " && "), "# No nftables or iptables rule explains it. Look at ip xfrm policy, ebtables-legacy, and BPF programs on netfilter hooks.")
 }
 
 // firewall blames a host's rules for drops on the given links. refused says that
@@ -74,14 +74,19 @@ func (v *view) firewall(h *Host, side Side, refused bool, links ...netstate.Link
 	events := v.dropped(h, drops.Datagram, on(reason("NETFILTER_DROP"), links...))
 	proven := refused || v.explains(sum(events))
 	rules := v.culprits(h, drops.Datagram, proven)
-	if !proven && (h.Traced || len(rules) == 0) {
+	diverted := !proven && slices.ContainsFunc(rules, func(r firewall.Verdict) bool { return r.Diverts }) // which is no drop to the kernel
+	if !proven && !diverted && (h.Traced || len(rules) == 0) {
 		return nil
 	}
 	fix := v.allow(h, drops.Datagram, rules, map[Side]firewall.Hook{AtSender: firewall.Output, AtSwitch: firewall.Forward, AtReceiver: firewall.Input}[side])
 	if len(rules) == 1 && rules[0].ReversePath && side == AtReceiver {
 		fix = h.routeBack(v.source().Addr())
 	}
-	return found(fmt.Sprintf("The %s's firewall drops them.", side), fix, append(describeRules(drops.Datagram, rules), h.describeDrops(events),
+	does := "drops them"
+	if diverted {
+		does, fix = "sends them to another address, port or device", fix+" # A flow that NAT has met keeps its way until conntrack forgets it."
+	}
+	return found(fmt.Sprintf("The %s's firewall %s.", side, does), fix, append(describeRules(drops.Datagram, rules), h.describeDrops(events),
 		when(len(rules) == 0 && len(h.LegacyTables) > 0, "no nftables rule matches, and iptables-legacy has the tables %s", listed(h.LegacyTables)))...)
 }
 
@@ -112,6 +117,40 @@ func receiverFirewall(v *view) *finding {
 		return nil
 	}
 	return v.firewall(&v.Receiver.Host, AtReceiver, false, v.Receiver.Link)
+}
+
+// lowerLinks lists the links under the receiver's interface on which the flow was seen or dropped.
+func (v *view) lowerLinks() netstate.Links {
+	r := v.Receiver
+	return slices.DeleteFunc(slices.Clone(r.Links), func(l netstate.Link) bool {
+		tapped := slices.ContainsFunc(r.OtherTaps, func(t Trace) bool { return t.Link == l.Index && t.In.Datagrams > v.at[arrived] })
+		return !r.restsOn(l) || !tapped && len(v.dropped(&r.Host, drops.Datagram, func(d drops.Drop) bool { return d.Link == l.Index })) == 0
+	})
+}
+
+func lowerFirewall(v *view) *finding {
+	if lower := v.lowerLinks(); len(lower) > 0 {
+		return v.firewall(&v.Receiver.Host, AtReceiver, false, append(lower, v.Receiver.Link)...)
+	}
+	return nil
+}
+
+func lowerTrafficControl(v *view) (f *finding) {
+	for _, link := range v.lowerLinks() {
+		f = cmp.Or(f, v.trafficControl(&v.Receiver.Host, link, "ingress"))
+	}
+	return f
+}
+
+func ipsecPolicy(v *view) *finding {
+	r := v.Receiver
+	events := v.dropped(&r.Host, drops.Datagram, reason("XFRM_POLICY"))
+	if !v.explains(sum(events)) {
+		return nil
+	}
+	return found("An IPsec policy of the receiver refuses them.",
+		r.command("ip xfrm policy add dst %s proto udp dport %d dir in priority 0 action allow", v.Flow.Group.Addr(), v.Flow.Group.Port())+
+			" # A policy of the same priority still wins; ip xfrm policy lists them.", r.describeDrops(events))
 }
 
 // trafficControl blames the filters or the queue on one way through a link.

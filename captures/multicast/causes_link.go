@@ -77,6 +77,17 @@ func senderHasNoRoute(v *view) *finding {
 		v.sendError(), s.describeCounter(v.Flow.family("IpOutNoRoutes", "Ip6OutNoRoutes")))
 }
 
+// routeRefuses finds a prohibit, unreachable or blackhole route or rule.
+func routeRefuses(v *view) *finding {
+	s := v.Sender
+	if e := s.Sent.Error; s.Sent.Count > 0 || e != "EACCES" && e != "EHOSTUNREACH" && (e != "EINVAL" || v.Flow.ipv4()) {
+		return nil
+	}
+	return found(fmt.Sprintf("A route or a routing rule of the sender refuses %s.", v.Flow.Group.Addr()),
+		fmt.Sprintf("# Remove the prohibit, unreachable or blackhole entry. These list them: %s; %s",
+			s.command("ip -%s rule", v.Flow.family("4", "6")), s.command("ip -%s route show table all", v.Flow.family("4", "6"))), v.sendError())
+}
+
 func receiverHasNoRoute(v *view) *finding {
 	r := v.Receiver
 	if r.Link.Index != 0 {
@@ -135,6 +146,14 @@ func ttlZero(v *view) *finding {
 	}
 	return found("With a TTL of 0 and a member on the sending host, the kernel keeps the datagrams at home.", "# Send with a TTL of 1 or more (--ttl 1).",
 		"the TTL is 0", "the sending host has joined the group on "+v.Sender.Link.Name)
+}
+
+func scopeTooSmall(v *view) *finding {
+	if !v.Flow.Group.Addr().IsInterfaceLocalMulticast() {
+		return nil
+	}
+	return found("The group's scope is interface-local, so the kernel keeps the datagrams at home.", "# Use a wider scope, such as ff12:: for one link or ff15:: for a site.",
+		fmt.Sprintf("the fourth digit of %s is 1", v.Flow.Group.Addr()))
 }
 
 func ttlTooLow(v *view) *finding {
@@ -220,13 +239,18 @@ func receiverOnWrongInterface(v *view) *finding {
 	return v.wrongInterface(&v.Receiver.Host, &v.Sender.Host, w.ReceiverPorts, w.In, "--to")
 }
 
+// restsOn reports whether the interface in use gets its frames from a link: a
+// bridge or a bond from its port, and a VLAN or a macvlan from its parent.
+func (h *Host) restsOn(link netstate.Link) bool {
+	return h.Link.Index != 0 && link.Master == h.Link.Index || !h.Link.ParentElsewhere && h.Link.Parent == link.Index && h.Link.Kind != "veth"
+}
+
 // otherArrival is an unrelated interface of the receiver on which the flow came in.
 func (v *view) otherArrival() netstate.Link {
 	r := v.Receiver
 	for _, t := range r.OtherTaps {
 		link := r.Links.At(t.Link)
-		beneath := link.Master == r.Link.Index || !r.Link.ParentElsewhere && r.Link.Parent == link.Index && r.Link.Kind != "veth"
-		if t.In.Datagrams > 0 && !beneath && v.at[arrived] == 0 {
+		if t.In.Datagrams > 0 && !r.restsOn(link) && v.at[arrived] == 0 {
 			return link
 		}
 	}

@@ -28,6 +28,7 @@ var causes = []struct {
 	test     func(*view) *finding
 }{
 	{"no_route", AtSender, asked, accepted, senderHasNoRoute},
+	{"no_route", AtSender, asked, accepted, routeRefuses},
 	{"link_down", AtSender, asked, left, senderDown},
 	{"ipv6_disabled", AtSender, asked, accepted, senderWithoutIPv6},
 	{"address_not_ready", AtSender, asked, passed, addressNotReady},
@@ -36,6 +37,7 @@ var causes = []struct {
 	{"no_carrier", AtSender, accepted, left, senderWithoutCarrier},
 	{"traffic_control", AtSender, asked, left, senderTrafficControl},
 	{"ttl", AtSender, accepted, left, ttlZero},
+	{"ttl", AtSender, accepted, left, scopeTooSmall},
 
 	{"no_route", AtReceiver, left, received, receiverHasNoRoute},
 	{"link_down", AtReceiver, left, arrived, receiverDown},
@@ -48,6 +50,8 @@ var causes = []struct {
 	{"wrong_interface", AtReceiver, left, received, joinedElsewhere},
 	{"not_joined", AtReceiver, left, received, notJoined},
 	{"wrong_source", AtReceiver, left, received, wrongSource},
+	{"traffic_control", AtReceiver, switchOut, arrived, lowerTrafficControl},
+	{"firewall", AtReceiver, switchOut, arrived, lowerFirewall},
 
 	{"ttl", AtSender, left, arrived, ttlTooLow},
 	{"wrong_segment", AtSwitch, left, arrived, wrongSegment},
@@ -84,6 +88,7 @@ var causes = []struct {
 	{"fragments_lost", AtReceiver, arrived, passed, fragmentsNotReassembled},
 	{"loop_off", AtSender, arrived, passed, loopOff},
 	{"bad_checksum", AtSwitch, arrived, received, badChecksum},
+	{"firewall", AtReceiver, arrived, received, ipsecPolicy},
 	{"no_socket", AtReceiver, passed, received, noSocket},
 	{"buffer_overflow", AtReceiver, passed, received, bufferOverflow},
 }

@@ -19,7 +19,7 @@ type fault struct {
 	listen bool
 	// needsTrace marks one that is unknown without eBPF.
 	needsTrace bool
-	// needsRoot marks one that rewrites packets, which nftables refuses in a user namespace.
+	// needsRoot marks one that a user namespace refuses, such as rewriting packets.
 	needsRoot bool
 	// manual marks one whose printed command is not the whole cure.
 	manual bool
@@ -66,12 +66,16 @@ var healthy = []fault{
 		p.Flow.Group = netip.MustParseAddrPort(p.Flow.family("232.9.1.1:5000", "[ff35::9:1]:5000"))
 	}},
 	{name: "ttl 0 without a local member", change: func(p *Path) { p.Burst.TTL = 0 }},
+	{name: "slow link", setUp: "sw tc qdisc add dev prx root tbf rate 24kbit burst 200 limit 30000", family: 4},
 	{name: "looped past a dead switch", setUp: "sw ip link set br0 down", change: sameHost, says: "says nothing about the wire"},
 }
 
 var senderFaults = []fault{
 	{name: "link down", setUp: "tx ip link set eth0 down", cause: "link_down", says: "ENETUNREACH", manual: true},
 	{name: "no route", setUp: "h=tx;" + noRoute, change: from(Auto), cause: "no_route"},
+	{name: "prohibiting rule", family: 6, cause: "no_route", says: "EACCES",
+		setUp: "tx ip -6 rule add pref 5 table local; tx ip -6 rule del pref 0; tx ip -6 rule add pref 1 to ff15::9:1 prohibit"},
+	{name: "interface-local scope", family: 6, cause: "ttl", change: func(p *Path) { p.Flow.Group = netip.MustParseAddrPort("[ff11::9]:5000") }},
 	{name: "wrong route", setUp: "h=tx;" + routeToEth1, change: from(Auto), cause: "wrong_interface"},
 	{name: "wrong interface named", change: from("eth1"), cause: "wrong_interface", says: "came in on eth1"},
 	{name: "output rule", setUp: "rule tx inet output 'udp dport 5000 drop'", cause: "firewall", says: "EPERM"},
@@ -139,6 +143,17 @@ var receiverFaults = []fault{
 	{name: "iptables", cause: "firewall", says: "raw unwanted", listen: true, setUp: `for t in iptables-nft ip6tables-nft; do
 		rx $t -t raw -N unwanted; rx $t -t raw -A PREROUTING -i eth+ -j unwanted; rx $t -t raw -A unwanted -p udp -m multiport --dports 9,5000 -j DROP; done`},
 	{name: "random drops without a counter", setUp: "rule rx inet input 'udp dport 5000 numgen inc mod 2 == 0 drop'", family: 4, cause: "firewall", needsTrace: true, listen: true},
+	{name: "input rule after source NAT", family: 4, cause: "firewall", setUp: `rule rx inet input 'udp dport 5000 drop'
+		tx nft 'add table ip n; add chain ip n p { type nat hook postrouting priority 100; }; add rule ip n p udp dport 5000 snat to 10.9.0.1:999'`},
+	{name: "destination NAT", family: 4, cause: "firewall", says: "diverts each", listen: true,
+		setUp: "rx nft 'add table ip n; add chain ip n p { type nat hook prerouting priority -100; }; add rule ip n p udp dport 5000 dnat to :6000'"},
+	{name: "forwarding rule", setUp: "rule rx netdev 'ingress device eth0' 'udp dport 5000 fwd to eth1'", family: 4, cause: "firewall", says: "another address", listen: true},
+	{name: "ipsec policy", setUp: "rx ip xfrm policy add dst 239.0.0.0/8 dir in priority 9 action block", family: 4, cause: "firewall", needsTrace: true},
+	{name: "tc under a macvlan", family: 4, change: to("top"), cause: "traffic_control", says: "filter on eth0", listen: true,
+		setUp: "rx ip link add link eth0 name top up type macvlan mode bridge; ready rx top; tc_drop rx eth0 ingress"},
+	{name: "input rule of its own bridge", family: 4, change: to("top"), cause: "firewall", says: "bridge input", listen: true,
+		setUp: "rx ip link add top up type bridge; rx ip link set eth0 master top; ready rx eth0 top; rule rx bridge input 'udp dport 5000 drop'"},
+	{name: "no option memory", setUp: "rx sysctl -qw net.core.optmem_max=1", cause: "join_refused", says: "optmem_max is 1", needsRoot: true},
 	{name: "iptables-legacy", setUp: "rx iptables-legacy -A INPUT -p udp -j DROP", family: 4, cause: "firewall", needsTrace: true, says: "iptables-legacy"},
 	{name: "tc redirect", family: 4, cause: "traffic_control", says: "redirected", listen: true, setUp: `rx tc qdisc add dev eth0 ingress
 		rx tc filter add dev eth0 ingress u32 match ip dport 5000 0xffff action mirred egress redirect dev eth1`},

@@ -27,6 +27,8 @@ const (
 	stackSlack = 2 * time.Millisecond
 	// reportLimit is how much longer than asked Wait gives a busy host to send its report.
 	reportLimit = 200 * time.Millisecond
+	// maxSettles bounds the wait for a burst that a slow link lets through bit by bit.
+	maxSettles = 40
 )
 
 // Receiver watches a flow come in. Call Join if it is to join, then Wait, then
@@ -180,15 +182,21 @@ func (r *Receiver) Wait(ctx context.Context, d time.Duration) error {
 	return err
 }
 
-// Settle waits up to limit for the probes that were sent, and reports whether
-// they have all been read.
+// Settle waits for the probes that were sent, and reports whether they have all
+// been read. It gives up when limit passes with no new one, or after maxSettles of those spans.
 func (r *Receiver) Settle(ctx context.Context, sent Sent, limit time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
 	if r.tracer != nil { // a loss is likely by then, and will need the kernel's symbols
 		defer time.AfterFunc(limit/5, drops.Preload).Stop()
 	}
-	return host.Until(ctx, func() bool { return int(r.count.Load()) >= sent.Count }) == nil
+	for range maxSettles {
+		span, cancel := context.WithTimeout(ctx, limit)
+		had := r.count.Load()
+		all := host.Until(span, func() bool { return int(r.count.Load()) >= sent.Count }) == nil
+		if cancel(); all || r.count.Load() == had {
+			return all
+		}
+	}
+	return false
 }
 
 // Finish returns the evidence. The burst and its result are zero for a foreign
@@ -211,12 +219,17 @@ func (r *Receiver) Finish(burst Burst, sent Sent, lost bool) (*ReceiverEvidence,
 		seen = e.Tap.Out
 	}
 	e.Source = seen.Source
-	err := r.end(lost, func() error { return r.readStack(seen) })
+	for _, t := range r.others {
+		if t != nil {
+			t.cancel() // all at once, as each takes a while to stop
+		}
+	}
 	for _, t := range r.others {
 		if trace := r.traceOf(t); trace != nil {
 			e.OtherTaps = append(e.OtherTaps, *trace)
 		}
 	}
+	err := r.end(lost, func() error { return r.readStack(seen) })
 	e.Host = r.Host
 	return e, err
 }
@@ -235,6 +248,14 @@ func (r *Receiver) readStack(seen Seen) (err error) {
 	var none netstate.Link
 	inward := []firewall.Hook{firewall.Ingress, firewall.Prerouting, firewall.Input}
 	r.try(drops.Datagram, firewall.Datagram(e.Source, r.flow.Group, seen.TTL, seen.Size), r.Link, none, inward...)
+	for _, t := range e.OtherTaps {
+		if lower := r.Links.At(t.Link); t.In.Datagrams > 0 && r.restsOn(lower) {
+			probe := firewall.Datagram(t.In.Source, r.flow.Group, t.In.TTL, t.In.Size)
+			if r.try(drops.Datagram, probe, lower, none, firewall.Ingress); r.Link.Bridge != nil {
+				r.try(drops.Datagram, probe, lower, none, firewall.BridgePrerouting, firewall.BridgeInput)
+			}
+		}
+	}
 	r.try(drops.Query, firewall.Query(group), r.Link, none, inward...)
 	r.try(drops.Report, firewall.Report(group), none, r.Link, firewall.Output, firewall.Postrouting, firewall.Egress)
 

@@ -186,7 +186,8 @@ func (v *view) dropped(h *Host, what drops.What, match func(drops.Drop) bool) (m
 		case d.What != what || strings.HasPrefix(d.Function, "raw"): // rig's own copy
 			ours = false
 		case what == drops.Datagram && v.Sender != nil:
-			ours = d.Source.Port() == v.Sender.Sent.Source.Port()
+			// NAT on the way may have given the burst another source port.
+			ours = d.Source.Port() == v.Sender.Sent.Source.Port() || d.Source == v.source()
 		case what == drops.Datagram || what == drops.Fragment:
 			ours = v.Flow.wants(d.Source.Addr())
 		case what == drops.Report:

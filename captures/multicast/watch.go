@@ -154,6 +154,9 @@ func (w *watch) tapping(into **tap, link netstate.Link, options tapOptions) func
 		if errors.Is(err, devices.ErrPrerequisite) {
 			w.gap("tap", errors.Unwrap(err))
 			return nil
+		} else if errors.Is(err, unix.ENOMEM) { // the same limit refuses joins, which is worth naming
+			w.gap("tap", errors.New("net.core.optmem_max leaves no room for its filter"))
+			return nil
 		} else if err != nil {
 			return err
 		}

@@ -22,6 +22,9 @@ type machine struct {
 // run returns the rule's verdict, and the chain that a jump names.
 func (m *machine) run(r rule) (code int, target string) {
 	for _, s := range r.steps {
+		if s.diverts() {
+			return verdictDrop, ""
+		}
 		passed := true
 		switch s.kind {
 		case "immediate":
@@ -36,7 +39,7 @@ func (m *machine) run(r rule) (code int, target string) {
 			if s.Get(unix.NFTA_TARGET_NAME).Text() == "REJECT" {
 				return verdictDrop, ""
 			}
-		case "queue", "fwd": // another program or device takes the packet
+		case "queue": // another program takes the packet
 			m.sure = false
 			return verdictAccept, ""
 		case "lookup":
@@ -54,6 +57,17 @@ func (m *machine) run(r rule) (code int, target string) {
 		}
 	}
 	return unix.NFT_CONTINUE, ""
+}
+
+// diverts reports whether an expression takes the packet off its way.
+func (s step) diverts() bool {
+	switch s.kind {
+	case "nat":
+		return s.number(unix.NFTA_NAT_TYPE) == unix.NFT_NAT_DNAT
+	case "target":
+		return slices.Contains([]string{"DNAT", "REDIRECT"}, s.Get(unix.NFTA_TARGET_NAME).Text())
+	}
+	return s.kind == "fwd" || s.kind == "redir"
 }
 
 func verdictIn(data netstate.Attrs) (code int, target string) {

@@ -19,6 +19,7 @@ const (
 	Postrouting       Hook = "postrouting"
 	Egress            Hook = "egress"
 	BridgePrerouting  Hook = "bridge prerouting"
+	BridgeInput       Hook = "bridge input"
 	BridgeForward     Hook = "bridge forward"
 	BridgePostrouting Hook = "bridge postrouting"
 )
@@ -49,6 +50,8 @@ type Verdict struct {
 	Certain bool `json:"certain"`
 	// Counted is the rise in the rule's counter, if it has one.
 	Counted int `json:"counted,omitempty"`
+	// Diverts marks a rule that gives the packet another destination or device instead.
+	Diverts bool `json:"diverts,omitempty"`
 	// ReversePath marks a rule that tests the route back to the source.
 	ReversePath bool `json:"reverse_path,omitempty"`
 }
@@ -82,7 +85,7 @@ func (c *chain) runsAt(s Stop, family byte) bool {
 	case unix.NFPROTO_NETDEV:
 		hooks = []Hook{Ingress, Egress}
 	case unix.NFPROTO_BRIDGE:
-		hooks = []Hook{BridgePrerouting, "", BridgeForward, "", BridgePostrouting}
+		hooks = []Hook{BridgePrerouting, BridgeInput, BridgeForward, "", BridgePostrouting}
 	case unix.NFPROTO_INET, family:
 		hooks = []Hook{Prerouting, Input, Forward, Output, Postrouting, inetIngress: Ingress}
 	}
@@ -167,7 +170,7 @@ func (w *walk) run(c *chain, sure bool, depth int) (settled bool) {
 func (w *walk) record(c *chain, r rule, sure bool) {
 	w.verdicts = append(w.verdicts, Verdict{
 		Hook: w.stop.Hook, Family: c.familyName(), Table: c.table, Base: w.base.inner, Chain: c.inner,
-		Handle: r.handle, Certain: sure && !w.diverted, Counted: max(r.counted, 0),
+		Handle: r.handle, Certain: sure && !w.diverted, Counted: max(r.counted, 0), Diverts: slices.ContainsFunc(r.steps, step.diverts),
 		ReversePath: slices.ContainsFunc(r.steps, func(s step) bool {
 			return s.kind == "fib" && s.number(unix.NFTA_FIB_FLAGS)&unix.NFTA_FIB_F_SADDR != 0 ||
 				s.kind == "match" && s.Get(unix.NFTA_MATCH_NAME).Text() == "rpfilter"
