@@ -119,29 +119,6 @@ func receiverFirewall(v *view) *finding {
 	return v.firewall(&v.Receiver.Host, AtReceiver, false, v.Receiver.Link)
 }
 
-// lowerLinks lists the links under the receiver's interface on which the flow was seen or dropped.
-func (v *view) lowerLinks() netstate.Links {
-	r := v.Receiver
-	return slices.DeleteFunc(slices.Clone(r.Links), func(l netstate.Link) bool {
-		tapped := slices.ContainsFunc(r.OtherTaps, func(t Trace) bool { return t.Link == l.Index && t.In.Datagrams > v.at[arrived] })
-		return !r.restsOn(l) || !tapped && len(v.dropped(&r.Host, drops.Datagram, func(d drops.Drop) bool { return d.Link == l.Index })) == 0
-	})
-}
-
-func lowerFirewall(v *view) *finding {
-	if lower := v.lowerLinks(); len(lower) > 0 {
-		return v.firewall(&v.Receiver.Host, AtReceiver, false, append(lower, v.Receiver.Link)...)
-	}
-	return nil
-}
-
-func lowerTrafficControl(v *view) (f *finding) {
-	for _, link := range v.lowerLinks() {
-		f = cmp.Or(f, v.trafficControl(&v.Receiver.Host, link, "ingress"))
-	}
-	return f
-}
-
 func ipsecPolicy(v *view) *finding {
 	r := v.Receiver
 	events := v.dropped(&r.Host, drops.Datagram, reason("XFRM_POLICY"))

@@ -115,6 +115,8 @@ func joinRefused(v *view) *finding {
 	}
 	limit, fix := "", "# Check that "+r.Link.Name+" can carry "+v.Flow.family("IPv4", "IPv6")+" multicast."
 	switch {
+	case !v.Flow.ipv4() && r.Link.MTU < 1280:
+		limit, fix = fmt.Sprintf("IPv6 needs an MTU of 1280, and that of %s is %d", r.Link.Name, r.Link.MTU), r.command("ip link set %s mtu 1500", r.Link.Name)
 	case r.Join.Error == "ENOBUFS" && v.Flow.ipv4() && r.MaxMemberships < 1:
 		limit, fix = fmt.Sprintf("igmp_max_memberships is %d", r.MaxMemberships), r.command("sysctl -w net.ipv4.igmp_max_memberships=20")
 	case r.Join.Error == "ENOBUFS" && r.Join.Source.IsValid() && r.OptionMemory > 1024:
@@ -237,12 +239,6 @@ func receiverOnWrongInterface(v *view) *finding {
 	}
 	w := cmp.Or(v.Switch, &SwitchEvidence{})
 	return v.wrongInterface(&v.Receiver.Host, &v.Sender.Host, w.ReceiverPorts, w.In, "--to")
-}
-
-// restsOn reports whether the interface in use gets its frames from a link: a
-// bridge or a bond from its port, and a VLAN or a macvlan from its parent.
-func (h *Host) restsOn(link netstate.Link) bool {
-	return h.Link.Index != 0 && link.Master == h.Link.Index || !h.Link.ParentElsewhere && h.Link.Parent == link.Index && h.Link.Kind != "veth"
 }
 
 // otherArrival is an unrelated interface of the receiver on which the flow came in.

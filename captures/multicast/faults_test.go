@@ -81,6 +81,10 @@ var senderFaults = []fault{
 	{name: "output rule", setUp: "rule tx inet output 'udp dport 5000 drop'", cause: "firewall", says: "EPERM"},
 	{name: "egress rule", setUp: "rule tx netdev 'egress device eth0' 'udp dport 5000 drop'", cause: "firewall", says: "egress hook"},
 	{name: "tc egress", setUp: "tc_drop tx eth0 egress", cause: "traffic_control"},
+	{name: "output rule of its own bridge", family: 4, change: from("top"), cause: "firewall", says: "bridge output", setUp: `tx ip link add top up type bridge
+		tx ip link set eth0 master top; tx ip address add 10.9.0.8/24 dev top; ready tx eth0 top; rule tx bridge output 'udp dport 5000 drop'`},
+	{name: "tc under a macvlan", family: 4, change: from("top"), cause: "traffic_control", says: "filter on eth0",
+		setUp: "tx ip link add link eth0 name top up type macvlan; tx ip address add 10.9.0.8/24 dev top; ready tx top; tc_drop tx eth0 egress"},
 	{name: "full queue", setUp: "tx tc qdisc add dev eth0 root pfifo limit 0", family: 4, cause: "traffic_control"},
 	{name: "later fragments", setUp: "rule tx netdev 'egress device eth0' 'ip frag-off & 0x1fff != 0 drop'", family: 4, change: size(3000), cause: "fragments_lost"},
 	{name: "static neighbour", setUp: "tx ip neighbour add 239.9.1.1 lladdr 02:00:00:00:00:63 dev eth0", family: 4, cause: "wrong_mac"},
@@ -144,7 +148,7 @@ var receiverFaults = []fault{
 		rx $t -t raw -N unwanted; rx $t -t raw -A PREROUTING -i eth+ -j unwanted; rx $t -t raw -A unwanted -p udp -m multiport --dports 9,5000 -j DROP; done`},
 	{name: "random drops without a counter", setUp: "rule rx inet input 'udp dport 5000 numgen inc mod 2 == 0 drop'", family: 4, cause: "firewall", needsTrace: true, listen: true},
 	{name: "input rule after source NAT", family: 4, cause: "firewall", setUp: `rule rx inet input 'udp dport 5000 drop'
-		tx nft 'add table ip n; add chain ip n p { type nat hook postrouting priority 100; }; add rule ip n p udp dport 5000 snat to 10.9.0.1:999'`},
+		tx nft 'add table ip n; add chain ip n p { type nat hook postrouting priority 100; }; add rule ip n p udp dport 5000 snat to 10.9.0.1:900-999'`},
 	{name: "destination NAT", family: 4, cause: "firewall", says: "diverts each", listen: true,
 		setUp: "rx nft 'add table ip n; add chain ip n p { type nat hook prerouting priority -100; }; add rule ip n p udp dport 5000 dnat to :6000'"},
 	{name: "forwarding rule", setUp: "rule rx netdev 'ingress device eth0' 'udp dport 5000 fwd to eth1'", family: 4, cause: "firewall", says: "another address", listen: true},
@@ -153,6 +157,7 @@ var receiverFaults = []fault{
 		setUp: "rx ip link add link eth0 name top up type macvlan mode bridge; ready rx top; tc_drop rx eth0 ingress"},
 	{name: "input rule of its own bridge", family: 4, change: to("top"), cause: "firewall", says: "bridge input", listen: true,
 		setUp: "rx ip link add top up type bridge; rx ip link set eth0 master top; ready rx eth0 top; rule rx bridge input 'udp dport 5000 drop'"},
+	{name: "mtu too small for ipv6", setUp: "rx ip link set eth0 mtu 1000", family: 6, cause: "join_refused", says: "MTU of 1280", manual: true},
 	{name: "no option memory", setUp: "rx sysctl -qw net.core.optmem_max=1", cause: "join_refused", says: "optmem_max is 1", needsRoot: true},
 	{name: "iptables-legacy", setUp: "rx iptables-legacy -A INPUT -p udp -j DROP", family: 4, cause: "firewall", needsTrace: true, says: "iptables-legacy"},
 	{name: "tc redirect", family: 4, cause: "traffic_control", says: "redirected", listen: true, setUp: `rx tc qdisc add dev eth0 ingress

@@ -108,6 +108,12 @@ func (s *Sender) Finish(lost bool) (*SenderEvidence, error) {
 	err := s.end(lost, func() error {
 		probe := firewall.Datagram(s.sent.Source, s.flow.Group, s.burst.TTL, s.burst.Size)
 		s.try(drops.Datagram, probe, netstate.Link{}, s.Link, firewall.Output, firewall.Postrouting, firewall.Egress)
+		if uplink := s.uplink(); uplink.Index != 0 {
+			if s.Link.Bridge != nil {
+				s.try(drops.Datagram, probe, netstate.Link{}, uplink, firewall.BridgeOutput, firewall.BridgePostrouting)
+			}
+			s.try(drops.Datagram, probe, netstate.Link{}, uplink, firewall.Egress)
+		}
 		joined, err := memberships(s.flow)
 		_, e.Member = membershipOn(joined, s.Link.Index)
 		return err

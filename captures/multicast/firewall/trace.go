@@ -21,6 +21,7 @@ const (
 	BridgePrerouting  Hook = "bridge prerouting"
 	BridgeInput       Hook = "bridge input"
 	BridgeForward     Hook = "bridge forward"
+	BridgeOutput      Hook = "bridge output"
 	BridgePostrouting Hook = "bridge postrouting"
 )
 
@@ -85,7 +86,7 @@ func (c *chain) runsAt(s Stop, family byte) bool {
 	case unix.NFPROTO_NETDEV:
 		hooks = []Hook{Ingress, Egress}
 	case unix.NFPROTO_BRIDGE:
-		hooks = []Hook{BridgePrerouting, BridgeInput, BridgeForward, "", BridgePostrouting}
+		hooks = []Hook{BridgePrerouting, BridgeInput, BridgeForward, BridgeOutput, BridgePostrouting}
 	case unix.NFPROTO_INET, family:
 		hooks = []Hook{Prerouting, Input, Forward, Output, Postrouting, inetIngress: Ingress}
 	}
