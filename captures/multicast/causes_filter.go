@@ -74,7 +74,7 @@ func (v *view) firewall(h *Host, side Side, refused bool, links ...netstate.Link
 	events := v.dropped(h, drops.Datagram, on(reason("NETFILTER_DROP"), links...))
 	proven := refused || v.explains(sum(events))
 	rules := v.culprits(h, drops.Datagram, proven)
-	diverted := !proven && slices.ContainsFunc(rules, func(r firewall.Verdict) bool { return r.Diverts }) // which is no drop to the kernel
+	diverted := !proven && slices.ContainsFunc(rules, func(r firewall.Verdict) bool { return r.Diverts && r.Certain }) // which is no drop to the kernel
 	if !proven && !diverted && (h.Traced || len(rules) == 0) {
 		return nil
 	}

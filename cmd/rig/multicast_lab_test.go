@@ -81,7 +81,8 @@ func TestMulticastBetweenAgents(t *testing.T) {
 		return err == nil && strings.Contains(string(out), "239.9.1.1")
 	}
 	labnet.Until(t, "the join", joined)
-	server.Start("evict", "a2/dut", "--reason", "recabling").Ends(0)
+	server.Start("evict", "a2/b0", "--reason", "recabling").Ends(0)
 	long.Ends(3, "recabling")
 	labnet.Until(t, "the leave", func() bool { return !joined() })
+	server.Start("audit").Ends(0, "multicast")
 }
