@@ -3,7 +3,6 @@ package evidence
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -55,7 +54,7 @@ func events(dir string, whole bool) iter.Seq2[*rig.Event, error] {
 			}
 			event := &rig.Event{}
 			if err == nil {
-				err = json.Unmarshal(line, event)
+				err = Decode(line, event)
 			}
 			if err != nil {
 				yield(nil, fmt.Errorf("%s:%d: the journal is damaged: %w", f.Name(), number, err))

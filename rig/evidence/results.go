@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -47,8 +48,9 @@ func ReadReport(path string) (*rig.Report, error) {
 
 // ParseReport reads the content of a results.json, which errors call path.
 func ParseReport(path string, data []byte) (*rig.Report, error) {
-	report := &rig.Report{}
-	switch err := json.Unmarshal(data, report); {
+	const shortestRow = 80 // bytes
+	report := &rig.Report{Results: make([]rig.Result, 0, min(bytes.Count(data, []byte("\n,{"))+1, len(data)/shortestRow))}
+	switch err := Decode(data, report); {
 	case report.Format > rig.Format:
 		return nil, fmt.Errorf("%s has format %d, and this rig reads up to %d; upgrade rig", path, report.Format, rig.Format)
 	case err != nil:

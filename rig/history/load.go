@@ -3,12 +3,12 @@ package history
 import (
 	"cmp"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"hilrig/rig"
+	"hilrig/rig/evidence"
 )
 
 // ErrUnknown is in the error for a case, board or profile that no run has.
@@ -37,7 +37,7 @@ func load(tx *sql.Tx, q Query) (*record, error) {
 		run := &Run{}
 		if damage != "" {
 			r.notes = append(r.notes, name+" is left out: "+damage)
-		} else if json.Unmarshal(text, run) != nil {
+		} else if evidence.Decode(text, run) != nil {
 			return errStale
 		} else if run.Folder = name; q.Profile == "" || run.Profile == q.Profile {
 			runs[id], order = run, append(order, id)
@@ -53,7 +53,7 @@ func load(tx *sql.Tx, q Query) (*record, error) {
 	sheets := map[int64][]*sheet{}
 	err = each(tx, "SELECT folder, id, head, cases, outcomes FROM sheets ORDER BY id", nil, []any{&id, &s.id, &text, &s.cases, &s.outcomes}, func() error {
 		kept := s
-		if sheets[id] = append(sheets[id], &kept); json.Unmarshal(text, &kept.head) != nil {
+		if sheets[id] = append(sheets[id], &kept); evidence.Decode(text, &kept.head) != nil {
 			return errStale
 		}
 		return nil
@@ -155,12 +155,24 @@ func (r *record) verdicts() [][]verdict {
 			}
 		}
 	}
+	// Night after night, sheets list the same cases, so the places of those that failed are found once.
+	type place struct{ at, id int32 }
+	places := map[string][]place{}
 	for i, s := range r.sheets {
-		for at, id := range s.all() {
-			if id < r.cases && all[id] != nil {
-				if o := outcome(s.outcomes[at]); o.passed() || o.failed() {
-					all[id] = append(all[id], verdict{sheet: int32(i), outcome: o})
+		wanted, seen := places[string(s.cases)]
+		if !seen {
+			for at, id := range s.all() {
+				if id < r.cases && all[id] != nil {
+					wanted = append(wanted, place{int32(at), int32(id)})
 				}
+			}
+			places[string(s.cases)] = wanted
+		}
+		for _, p := range wanted {
+			if int(p.at) >= len(s.outcomes) {
+				break
+			} else if o := outcome(s.outcomes[p.at]); o.passed() || o.failed() {
+				all[p.id] = append(all[p.id], verdict{sheet: int32(i), outcome: o})
 			}
 		}
 	}

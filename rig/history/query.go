@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"runtime"
 	"slices"
@@ -109,17 +110,8 @@ func (r *record) findings(q Query, only int) ([]Finding, error) {
 	}
 	findings = append(findings, r.diagnoseAll(all, only)...)
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return q.Board != "" && !slices.Contains(f.Targets, q.Board) })
-	describe, err := r.tx.Prepare("SELECT name, reason || iif(detail = '', '', ': ' || detail) FROM cases, problems WHERE id = case_id AND sheet = ? AND id = ?")
-	if err != nil {
+	if err := r.name(findings); err != nil {
 		return nil, err
-	}
-	for i := range findings {
-		if f := &findings[i]; f.last != nil {
-			if err := describe.QueryRow(f.last.id, f.caseID).Scan(&f.Case, &f.Latest); err != nil {
-				return nil, fmt.Errorf("%w: %w", errStale, err)
-			}
-			f.last, f.caseID = nil, 0
-		}
 	}
 	slices.SortFunc(findings, func(a, b Finding) int {
 		if a.Cause != b.Cause {
@@ -130,6 +122,31 @@ func (r *record) findings(q Query, only int) ([]Finding, error) {
 		return cmp.Or(b.FirstBad.Started.Compare(a.FirstBad.Started), cmp.Compare(a.Case, b.Case), slices.Compare(a.Targets, b.Targets), cmp.Compare(a.FirstBad.Folder, b.FirstBad.Folder))
 	})
 	return findings, nil
+}
+
+// name fills in the case of each finding, and what its last failure said. One query does all, as there may be thousands.
+func (r *record) name(findings []Finding) error {
+	var keys []int64
+	var unnamed []*Finding
+	for i := range findings {
+		if f := &findings[i]; f.last != nil {
+			keys, unnamed = append(keys, f.last.id<<32|int64(f.caseID)), append(unnamed, f)
+		}
+	}
+	list, _ := json.Marshal(keys) // they are integers
+	var at int
+	var name, latest string
+	err := each(r.tx, `SELECT key, name, reason || iif(detail = '', '', ': ' || detail) FROM json_each(?)
+		CROSS JOIN problems ON sheet = value >> 32 AND case_id = value & 0xffffffff CROSS JOIN cases c ON c.id = case_id`,
+		[]any{string(list)}, []any{&at, &name, &latest}, func() error {
+			f := unnamed[at]
+			f.Case, f.Latest, f.last, f.caseID = name, latest, nil, 0
+			return nil
+		})
+	if err == nil && slices.ContainsFunc(unnamed, func(f *Finding) bool { return f.last != nil }) {
+		return errStale
+	}
+	return err
 }
 
 // diagnoseAll shares the cases out among the processors.
