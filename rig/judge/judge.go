@@ -260,9 +260,15 @@ func (j *Judge) Current() string {
 
 // Replay gives a job's rows again from its saved evidence.
 func Replay(job *rig.Job, files fs.FS) ([]rig.Result, error) {
+	outcome, err := ReplayOutcome(job, files)
+	return outcome.AppendRows(nil), err
+}
+
+// ReplayOutcome is Replay, but leaves the rows to be made.
+func ReplayOutcome(job *rig.Job, files fs.FS) (Outcome, error) {
 	j, err := New(job.Criteria)
 	if err != nil {
-		return nil, fmt.Errorf("job %s: %w", job.ID, err)
+		return Outcome{}, fmt.Errorf("job %s: %w", job.ID, err)
 	}
 	replay := func(name string, s *stream) {
 		if name == "" || err != nil {
@@ -277,9 +283,9 @@ func Replay(job *rig.Job, files fs.FS) ([]rig.Result, error) {
 	replay(job.Stdout, &j.stdout)
 	replay(job.Stderr, &j.stderr)
 	replay(job.Report, &j.report)
-	rows := j.Results(job)
+	outcome := j.outcome(job)
 	if err != nil {
-		return nil, fmt.Errorf("job %s: read its evidence: %w", job.ID, err)
+		return Outcome{}, fmt.Errorf("job %s: read its evidence: %w", job.ID, err)
 	}
-	return rows, nil
+	return outcome, nil
 }

@@ -12,7 +12,33 @@ import (
 
 // Results ends the streams and returns the job's rows, complete but for Run.
 // Call it once; later writes are dropped.
-func (j *Judge) Results(job *rig.Job) []rig.Result {
+func (j *Judge) Results(job *rig.Job) []rig.Result { return j.outcome(job).AppendRows(nil) }
+
+// Outcome is a job that has been judged. It takes a third of the memory of its
+// rows, so a caller with many jobs can count first, and make all the rows in one place.
+type Outcome struct {
+	judge   *Judge
+	job     *rig.Job
+	entries []*entry
+}
+
+// Len is the number of its rows.
+func (o Outcome) Len() int { return len(o.entries) }
+
+// AppendRows adds its rows, complete but for Run.
+func (o Outcome) AppendRows(rows []rig.Result) []rig.Result {
+	if o.Len() == 0 {
+		return rows
+	}
+	o.judge.mu.Lock()
+	defer o.judge.mu.Unlock()
+	start := len(rows)
+	rows = slices.Grow(rows, o.Len())[:start+o.Len()]
+	o.judge.fill(rows[start:], o.job, o.entries)
+	return rows
+}
+
+func (j *Judge) outcome(job *rig.Job) Outcome {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	v := j.decide(job)
@@ -41,7 +67,7 @@ func (j *Judge) Results(job *rig.Job) []rig.Result {
 		}
 		entries[0].note(clip(fmt.Sprintf("ended %d %s that it left running: %s", n, noun, strings.Join(job.Orphans, ", ")), maxDetail))
 	}
-	return j.rows(job, entries)
+	return Outcome{j, job, entries}
 }
 
 func describe(e *entry) string { return clip(string(e.reason)+": "+e.detail, maxDetail) }
@@ -224,13 +250,12 @@ func (j *Judge) evidence(job *rig.Job, first *stream) (files []string, hasFirst 
 	return files, paths[first] != ""
 }
 
-func (j *Judge) rows(job *rig.Job, entries []*entry) []rig.Result {
-	rows := make([]rig.Result, len(entries))
+func (j *Judge) fill(rows []rig.Result, job *rig.Job, entries []*entry) {
 	usual, hasUsual := j.evidence(job, j.judged())
 	copies := slices.Repeat(usual, len(rows)) // so that rows share nothing
 	for i, e := range entries {
 		row := &rows[i]
-		row.Attempt, row.Suite, row.Job = max(job.Attempt, 1), job.Suite, job.ID
+		*row = rig.Result{Attempt: max(job.Attempt, 1), Suite: job.Suite, Job: job.ID}
 		row.Target, row.Platform, row.Kind = job.Target, job.Platform, job.Kind
 		row.Imported, row.Revision = job.Imported, job.Revision
 		row.Status, row.Reason, row.Seconds = e.reason.Status(), e.reason, e.seconds
@@ -259,5 +284,4 @@ func (j *Judge) rows(job *rig.Job, entries []*entry) []rig.Result {
 			row.Notes = slices.Clone(job.Notes)
 		}
 	}
-	return rows
 }

@@ -2,6 +2,8 @@ package report
 
 import (
 	"cmp"
+	"hash/maphash"
+	"iter"
 	"slices"
 	"strings"
 	"unicode"
@@ -18,21 +20,6 @@ func lineUp(rows []rig.Result) {
 	type side struct{ run, target string }
 	if !slices.ContainsFunc(rows, func(r rig.Result) bool { return r.Run != rows[0].Run || r.Target != rows[0].Target }) {
 		return
-	}
-	// The rows of one signature are chained.
-	last, before := make(map[string]int32, len(rows)), make([]int32, len(rows))
-	var mixed []string // signatures of more than one id
-	var s signer
-	for i := range rows {
-		if rows[i].Case == "" {
-			continue
-		}
-		signature := s.sign(&rows[i])
-		at := last[signature]
-		if at > 0 && (rows[at-1].Case != rows[i].Case || rows[at-1].Suite != rows[i].Suite) {
-			mixed = append(mixed, signature)
-		}
-		before[i], last[signature] = at, int32(i+1)
 	}
 	seen := map[side]*rig.Result{}
 	join := func(group []*rig.Result) bool {
@@ -51,13 +38,8 @@ func lineUp(rows []rig.Result) {
 		}
 		return true
 	}
-	var group []*rig.Result
-	for _, signature := range mixed {
-		group = group[:0]
-		for at := last[signature]; at > 0; at = before[at-1] {
-			group = append(group, &rows[at-1])
-		}
-		if last[signature] = 0; len(group) == 0 || join(group) {
+	for group := range spelledApart(rows) {
+		if join(group) {
 			continue
 		}
 		bySuite := map[string][]*rig.Result{}
@@ -67,6 +49,41 @@ func lineUp(rows []rig.Result) {
 		}
 		for _, part := range bySuite {
 			join(part)
+		}
+	}
+}
+
+// spelledApart yields the rows of each signature that more than one id has. It
+// sorts hashes, which takes a fraction of the time and memory that a map of every signature would.
+func spelledApart(rows []rig.Result) iter.Seq[[]*rig.Result] {
+	return func(yield func([]*rig.Result) bool) {
+		var s signer
+		seed, keys := maphash.MakeSeed(), make([]uint64, 0, len(rows)) // a hash above a row's place
+		for i := range rows {
+			if rows[i].Case != "" {
+				keys = append(keys, maphash.Bytes(seed, s.bytes(&rows[i]))<<32|uint64(i))
+			}
+		}
+		slices.Sort(keys)
+		for start, end := 0, 0; start < len(keys); start = end {
+			first, mixed := &rows[uint32(keys[start])], false
+			for end = start + 1; end < len(keys) && keys[end]>>32 == keys[start]>>32; end++ {
+				row := &rows[uint32(keys[end])]
+				mixed = mixed || row.Case != first.Case || row.Suite != first.Suite
+			}
+			if !mixed {
+				continue
+			}
+			groups := map[string][]*rig.Result{} // signatures may share a hash
+			for _, key := range keys[start:end] {
+				signature := s.sign(&rows[uint32(key)])
+				groups[signature] = append(groups[signature], &rows[uint32(key)])
+			}
+			for _, group := range groups {
+				if !yield(group) {
+					return
+				}
+			}
 		}
 	}
 }
@@ -88,13 +105,16 @@ type signer struct{ buffer []byte }
 // sign reduces a row's id to what tools agree on: its group and its name, without
 // letter case, separators or the word "test". A lone word, or a position, is
 // too little to go by, so the suite stands in as its group.
-func (s *signer) sign(row *rig.Result) string {
+func (s *signer) sign(row *rig.Result) string { return string(s.bytes(row)) }
+
+// bytes is sign, but holds only until the next call.
+func (s *signer) bytes(row *rig.Result) []byte {
 	group, name := lastTwo(row.Case)
 	if group == "" && !strings.ContainsAny(withoutTest(name), "_ ") {
 		_, group = lastTwo(row.Suite)
 	}
 	s.buffer = appendPlain(appendPlain(s.buffer[:0], group), name)
-	return string(s.buffer)
+	return s.buffer
 }
 
 // lastTwo returns the last two names of a path. Parameters belong to their

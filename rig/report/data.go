@@ -12,17 +12,17 @@ import (
 
 // pageData is what the scripts draw from; assets/common.js has its types. Most
 // rows pass and differ only in name and time, so they are packed as numbers.
+//
+// Two long lists go with it. "names" starts with the Lines lines of the matrix;
+// rows' own ids follow, where they differ. "rows" has five numbers a row: its
+// line, its name, its origin, its status's rank and its milliseconds.
 type pageData struct {
-	// Names starts with the Lines lines of the matrix. Rows' own ids follow, where they differ.
-	Names      []string       `json:"names"`
 	Lines      int            `json:"lines"`
 	Targets    []target       `json:"targets"`
 	Origins    []origin       `json:"origins"`
 	Details    map[int]detail `json:"details"` // by row
 	Findings   []lineSet      `json:"findings"`
 	Recordings []*recording   `json:"recordings"`
-	// Rows has five numbers a row: its line, its name, its origin, its status's rank and its milliseconds.
-	Rows []int32 `json:"rows"`
 }
 
 // origin is what neighbouring rows share.
@@ -50,12 +50,13 @@ type lineSet struct {
 
 func (p *reportPage) data() error {
 	m := p.matrix
-	d := pageData{Names: m.cases, Lines: len(m.cases), Targets: m.targets, Details: map[int]detail{}, Findings: p.findingLines(),
-		Recordings: p.recordings, Rows: make([]int32, 0, 5*len(m.rows))}
+	d := pageData{Lines: len(m.cases), Targets: m.targets, Details: map[int]detail{}, Findings: p.findingLines(), Recordings: p.recordings}
+	var ids []string
+	p.raw(`<script id="data" type="application/json">{"rows":[`)
 	for i := range m.rows {
-		row, name := &m.rows[i], m.caseOf[i]
+		row, name := &m.rows[i], int(m.caseOf[i])
 		if row.Key != "" {
-			name, d.Names = int32(len(d.Names)), append(d.Names, row.ID())
+			name, ids = len(m.cases)+len(ids), append(ids, row.ID())
 		}
 		if i == 0 || m.targetOf[i] != m.targetOf[i-1] || !sameOrigin(row, &m.rows[i-1]) {
 			o := origin{m.targetOf[i], row.Run, row.Job, row.Attempt, rerunOn(runOf(p.report, row), row), row.Evidence, row.Notes}
@@ -64,15 +65,33 @@ func (p *reportPage) data() error {
 			}
 			d.Origins = append(d.Origins, o)
 		}
-		d.Rows = append(d.Rows, m.caseOf[i], name, int32(len(d.Origins)-1), int32(row.Status.Rank()), int32(min(math.Round(row.Seconds*1000), math.MaxInt32)))
+		text := p.out.AvailableBuffer()
+		for j, n := range [...]int{int(m.caseOf[i]), name, len(d.Origins) - 1, row.Status.Rank(), int(min(math.Round(row.Seconds*1000), math.MaxInt32))} {
+			if i+j > 0 {
+				text = append(text, ',')
+			}
+			text = strconv.AppendInt(text, int64(n), 10)
+		}
+		_, _ = p.out.Write(text) // Close reports it
 		if row.Reason != "" || len(row.Skips)+len(row.Measurements)+len(row.Fields) > 0 {
 			d.Details[i] = detail{spaced(row.Reason), visible(shortened(row.Detail, maxDetail)), factsOf(row), p.excerpts[row]}
 		}
 	}
-	// The encoder escapes "<", so no text can end the element.
-	p.raw(`<script id="data" type="application/json">`)
-	defer p.raw("</script>\n")
-	return json.NewEncoder(p.out).Encode(d)
+	// Marshal escapes "<", so no text can end the element.
+	p.raw(`],"names":[`)
+	comma := ""
+	for names := range slices.Chunk(append(m.cases, ids...), 1024) {
+		text, _ := json.Marshal(names) // they are strings
+		p.raw(comma)
+		_, _ = p.out.Write(text[1 : len(text)-1])
+		comma = ","
+	}
+	rest, err := json.Marshal(d)
+	if err != nil {
+		return err
+	}
+	p.raw("],", string(rest[1:]), "</script>\n")
+	return nil
 }
 
 func sameOrigin(a, b *rig.Result) bool {

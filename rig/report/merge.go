@@ -266,18 +266,19 @@ func combine(dir string, kept []Input) (*rig.Report, *matrix) {
 	_ = readers.Wait() // damage is a row
 	slices.SortStableFunc(parts, func(a, b *part) int { return a.runs[0].Started.Compare(b.runs[0].Started) })
 	var runs []rig.Run
-	var rows [][]rig.Result
+	total := 0
 	for _, p := range parts {
+		total += len(p.rows) + p.outcome.Len()
+	}
+	all := make([]rig.Result, 0, total)
+	for _, p := range parts {
+		all = p.moveRows(all)
 		for i := range p.runs {
 			if slices.ContainsFunc(runs, func(r rig.Run) bool { return r.ID == p.runs[i].ID }) { // as a run and a damaged copy of it have
 				p.rename(i, p.runs[i].ID+"+"+p.id)
 			}
 		}
-		runs, rows = append(runs, p.runs...), append(rows, p.rows)
-	}
-	all := rows[0]
-	if len(rows) > 1 {
-		all = slices.Concat(rows...)
+		runs = append(runs, p.runs...)
 	}
 	lineUp(all)
 	report := rig.NewReport(runs, all)

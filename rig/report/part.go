@@ -35,6 +35,8 @@ type part struct {
 	dir  string // the merged folder
 	runs []rig.Run
 	rows []rig.Result
+	// outcome has the rows of a file that was judged, until moveRows makes them.
+	outcome judge.Outcome
 }
 
 // formats is the table of what a file may be. The first that knows its start reads it.
@@ -135,18 +137,26 @@ func (p *part) rename(run int, id string) {
 func judged(format string) func(*part) error {
 	return func(p *part) (err error) {
 		like := p.row("", "", "")
-		p.rows, err = judge.Replay(&rig.Job{
+		p.outcome, err = judge.ReplayOutcome(&rig.Job{
 			ID: p.id, Suite: like.Suite, Attempt: 1, Target: like.Target, Kind: like.Kind, Imported: true, Revision: p.Revision,
 			Criteria: rig.Criteria{Format: format, Report: true}, Report: p.Path, Ending: rig.Ending{How: rig.Stopped},
 		}, os.DirFS(p.dir))
-		for i := range p.rows {
-			if row := &p.rows[i]; row.Reason == rig.Incomplete {
-				p.runs[0].Complete = false
-			}
-			p.rows[i].Run = p.id
-		}
 		return err
 	}
+}
+
+// moveRows appends the part's rows to all, which is where p.rows then are.
+func (p *part) moveRows(all []rig.Result) []rig.Result {
+	start := len(all)
+	all = p.outcome.AppendRows(all)
+	for i := start; i < len(all); i++ {
+		if all[i].Run = p.id; all[i].Reason == rig.Incomplete {
+			p.runs[0].Complete = false
+		}
+	}
+	all = append(all, p.rows...)
+	p.rows, p.outcome = all[start:], judge.Outcome{}
+	return all
 }
 
 // readCapture only checks the file. The page draws it.
