@@ -60,10 +60,10 @@ func (s *Stream) echoes(line string) bool {
 func (s *Stream) Expect(ctx context.Context, q Query) (Match, error) {
 	w := &wait{Query: q, stream: s}
 	var err error
-	if w.want, err = compile(q.Want); err != nil {
+	if w.want, err = s.patterns.get(q.Want); err != nil {
 		return Match{}, err
 	}
-	if w.never, err = compile(q.Never); err != nil {
+	if w.never, err = s.patterns.get(q.Never); err != nil {
 		return Match{}, err
 	}
 	if err := w.begin(ctx); err != nil {

@@ -8,6 +8,7 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -27,6 +28,28 @@ type pattern struct {
 type needle struct {
 	text []byte
 	fold bool // text is lower-case ASCII, and stands for either case
+}
+
+// patterns keeps the latest patterns compiled, as steps that repeat ask for the same ones.
+type patterns struct {
+	mu   sync.Mutex
+	kept map[string]*pattern
+}
+
+func (c *patterns) get(expression string) (*pattern, error) {
+	const most = 64
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p, ok := c.kept[expression]; ok {
+		return p, nil
+	} else if c.kept == nil || len(c.kept) == most {
+		c.kept = map[string]*pattern{}
+	}
+	p, err := compile(expression)
+	if err == nil {
+		c.kept[expression] = p
+	}
+	return p, err
 }
 
 // compile returns nil for an empty expression.

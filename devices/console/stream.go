@@ -85,6 +85,8 @@ type Stream struct {
 	turn    sync.Mutex // held to suspend or resume
 	writing sync.Mutex
 
+	patterns patterns
+
 	mu      sync.Mutex
 	changed chan struct{} // closed at the next change; nil while nobody waits
 	history

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"hilrig/rig"
@@ -41,13 +42,21 @@ type Keys interface {
 	Check() error
 }
 
+// actionNames has the name of each field of Action.
+var actionNames = sync.OnceValue(func() (names []string) {
+	for field := range reflect.TypeFor[Action]().Fields() {
+		names = append(names, field.Tag.Get("yaml"))
+	}
+	return names
+})
+
 // Chosen returns the name and value of the one field that is set.
 func (a Action) Chosen() (name string, keys Keys, err error) {
-	var all, given []string
-	for field, value := range reflect.ValueOf(a).Fields() {
-		all = append(all, field.Tag.Get("yaml"))
-		if !value.IsNil() {
-			given = append(given, all[len(all)-1])
+	var given []string
+	all, fields := actionNames(), reflect.ValueOf(a)
+	for i := range all {
+		if value := fields.Field(i); !value.IsNil() {
+			given = append(given, all[i])
 			keys, _ = reflect.TypeAssert[Keys](value)
 		}
 	}
