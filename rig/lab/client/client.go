@@ -61,7 +61,7 @@ func Dial(path string) (*Client, error) {
 
 // New makes a client of an endpoint.
 func New(e *wire.Endpoint) *Client {
-	return &Client{Server: lab.ToServer(e), shelf: lab.NewShelf(e), moving: make(chan struct{}, 4), jobs: map[string]*tracked{}}
+	return &Client{Server: lab.ToServer(e), shelf: lab.NewShelf(e), moving: make(chan struct{}, 16), jobs: map[string]*tracked{}}
 }
 
 // Close ends the connection. What the client still has in the lab lapses.

@@ -45,6 +45,8 @@ func (st *store) put(ctx context.Context, name string, b lab.Blob, r io.Reader) 
 	if err := b.Copy(f, r); err != nil {
 		return err
 	}
+	st.putting <- struct{}{}
+	defer func() { <-st.putting }()
 	return st.try(ctx, "store a file", timeFor(b), func(ctx context.Context) error {
 		_, err := st.files.Put(ctx, jetstream.ObjectMeta{Name: name}, io.NewSectionReader(f, 0, b.Size))
 		return err

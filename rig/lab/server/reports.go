@@ -141,13 +141,14 @@ func (s *Server) finish(ctx context.Context, from wire.Address, f lab.Finishing)
 			return none, err
 		}
 	}
+	s.ending <- struct{}{}
 	s.mu.Lock()
 	if current() {
 		s.conclude(s.agents[from.Name], j, f.Ending)
 	}
 	kept := f.Evidence == nil || j != nil && j.Ending != nil && reflect.DeepEqual(j.Ending.Evidence, f.Evidence)
 	s.mu.Unlock()
-	if !kept {
+	if <-s.ending; !kept {
 		return none, s.keepLate(ctx, from, f)
 	}
 	return none, context.Cause(s.ctx)

@@ -58,6 +58,8 @@ type Server struct {
 	store    *store
 	uploads  singleflight.Group
 	working  sync.WaitGroup
+	// ending lets few endings wait for mu at once, or hundreds of writes would stand before every other request.
+	ending chan struct{}
 
 	// mu is held across each write to the store, so that nobody hears of a change before it is safe.
 	mu      sync.Mutex
@@ -83,7 +85,7 @@ func Start(ctx context.Context, config Config) (_ *Server, err error) {
 		return nil, fmt.Errorf("the grace must be at least %v", MinGrace)
 	}
 	s := &Server{
-		config: config, members: newMembers(), agents: map[string]*agent{}, jobs: map[string]*job{},
+		config: config, ending: make(chan struct{}, 2), members: newMembers(), agents: map[string]*agent{}, jobs: map[string]*job{},
 		runs: map[string]*runRecord{}, open: map[string]*runRecord{}, leases: map[string]*job{}, clients: map[wire.Address]*client{},
 		counts: map[string]int{}, waits: map[string]wait{}, used: map[string]time.Time{},
 	}

@@ -83,7 +83,11 @@ func (s *site) agent(name string, boards ...string) {
 	a := must(agent.New(s.ctx(), agent.Config{Dir: dir, Control: must(control.Open(dir + "/bench.yaml"))(s)}))(s)
 	e, done := s.member(name, lab.AgentRole).Server.From, make(chan error)
 	go func() { done <- a.Serve(s.ctx(), e) }()
-	s.Cleanup(func() { <-done })
+	s.Cleanup(func() {
+		if err := <-done; err != nil {
+			s.Error(err)
+		}
+	})
 	labnet.Until(s, "the agent", func() bool {
 		return slices.ContainsFunc(s.State().Agents, func(a lab.AgentState) bool { return a.Name == name })
 	})

@@ -38,6 +38,8 @@ type store struct {
 	ctx      context.Context
 	scratch  string
 	logger   *slog.Logger
+	// putting limits the files being written, so that none runs out of time behind the others.
+	putting chan struct{}
 
 	js                       jetstream.JetStream
 	state                    jetstream.KeyValue
@@ -49,7 +51,7 @@ type store struct {
 }
 
 func openStore(e *wire.Endpoint, scratch string, logger *slog.Logger) (st *store, err error) {
-	st = &store{endpoint: e, ctx: e.Context(), scratch: scratch, logger: logger, revisions: map[string]uint64{}}
+	st = &store{endpoint: e, ctx: e.Context(), scratch: scratch, logger: logger, putting: make(chan struct{}, 8), revisions: map[string]uint64{}}
 	if st.js, err = jetstream.New(e.Conn()); err != nil {
 		return nil, err
 	}

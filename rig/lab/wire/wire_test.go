@@ -66,12 +66,12 @@ func TestAnAnswerSurvivesLostConnections(t *testing.T) {
 
 func TestClosingACallEndsItsHandler(t *testing.T) {
 	e, peer := pair(t)
-	ended := make(chan error)
+	ended := make(chan struct{})
 	e.Handle("flood", func(_ context.Context, _ Request, w *Answer) (err error) {
 		for err == nil {
 			_, err = w.Write(make([]byte, 1<<16))
 		}
-		ended <- err
+		close(ended)
 		return err
 	})
 	r, err := Stream(t.Context(), peer, "flood", 0)
