@@ -40,6 +40,8 @@ const (
 	beat = 100 * time.Millisecond
 	// maxWaiting is how many bytes of one source may wait so.
 	maxWaiting = 16 << 20
+	// maxEarly ends the search for frames from before the start, so that a clock which is set back hides few.
+	maxEarly = 10 * time.Second
 )
 
 // Capture writes the sources' frames to out until ctx ends, a limit is reached
@@ -60,7 +62,17 @@ func Capture(ctx context.Context, sources []Source, out Output, live func()) (Su
 	for i, source := range sources {
 		readers.Go(func() {
 			defer stop()
-			lost, err := encode(ctx, source.Tap, i, func(b batch) error { s.add(i, b); return nil })
+			// Taps open at different times. Without one start, the last would seem to have missed frames.
+			_, early := source.Tap.(*Tap)
+			early = early && len(sources) > 1
+			lost, err := encode(ctx, source.Tap, i, func(b batch) error {
+				if early = early && time.Since(began) < maxEarly; early {
+					b.records = from(began, b.records)
+					early = len(b.records) == 0
+				}
+				s.add(i, b)
+				return nil
+			})
 			failures[i] = err
 			s.add(i, batch{lost: lost})
 		})
@@ -80,6 +92,18 @@ func Capture(ctx context.Context, sources []Source, out Output, live func()) (Su
 	summary, err := files.close()
 	summary.Seconds = seconds
 	return summary, errors.Join(append(failures, err)...)
+}
+
+// from skips the first records that are older than a time.
+func from(start time.Time, records []byte) []byte {
+	for len(records) > 0 {
+		_, size, at := pcap.Peek(records)
+		if at >= start.UnixNano() {
+			break
+		}
+		records = records[size:]
+	}
+	return records
 }
 
 // sorter puts the batches of several sources in time order.

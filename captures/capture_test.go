@@ -85,6 +85,20 @@ func TestCaptureRotatesByTimeInSilence(t *testing.T) {
 	}
 }
 
+func TestInterfacesStartTogether(t *testing.T) {
+	t.Parallel()
+	c, frame := newCable(t), frames.UDP("10.0.0.1", "239.1.1.1:5000", nil)
+	options := TapOptions{Filter: Filter{Protocols: []string{"udp"}}}
+	first := c.tap("b", options)
+	c.send(frame, frame)
+	ctx, stop := context.WithCancel(t.Context())
+	out := Output{Path: filepath.Join(t.TempDir(), "a.pcapng")}
+	summary, err := Capture(ctx, []Source{{"first", first}, {"late", c.tap("b", options)}}, out, func() { c.send(frame); stop() })
+	if err != nil || summary.Interfaces[0].Packets != 1 || summary.Interfaces[1].Packets != 1 {
+		t.Errorf("got %+v, %v", summary, err)
+	}
+}
+
 func TestCaptureLeavesExistingFilesAlone(t *testing.T) {
 	for existing, rotate := range map[string]int64{"a.pcapng": 0, "a-00007.pcapng": 4096} {
 		folder := t.TempDir()

@@ -192,7 +192,7 @@ func (w *watch) end(lost bool, more func() error) error {
 			w.gap("kernel drop reasons", err)
 		}
 		if w.tracer, w.Traced = nil, err == nil; lost {
-			drops.Locate(w.Drops)
+			defer drops.Locate(w.Drops) // which is slow, and the counters must not run on meanwhile
 		}
 	}
 	return w.inside(func() error {
