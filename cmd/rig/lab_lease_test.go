@@ -98,7 +98,7 @@ func TestLabLeases(t *testing.T) {
 	local.Signal(syscall.SIGTERM)
 	waiting.Ends(0)
 
-	l.server.Start("audit").Ends(0, "alice lease b0", `alice send bench/b0: send "hello"`, "evicted by admin: a release needs it", "admin revoke bob")
+	l.server.Start("audit").Ends(0, "alice lease b0", `alice send bench/b0: at the console`, "evicted by admin: a release needs it", "admin revoke bob")
 	inLab(l.alice, "power", "b1").Ends(2, `unknown board "b1"`)
 	if l.board.Overlaps() > 0 {
 		t.Error("the board had two holders")

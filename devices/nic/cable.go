@@ -42,7 +42,7 @@ func interfaceName(nic string) string {
 
 func newCable(ctx context.Context, name string) (*cable, error) {
 	if !host.Isolated() {
-		return nil, devices.Missing("a virtual NIC is made only in rig's own network namespace; set `isolate: true` in the bench file and, if that is refused, " + host.AllowUserNS)
+		return nil, devices.Missing("a virtual NIC is made only in rig's own network namespace, which a lab's agent never has; for a local run, set `isolate: true` in the bench file and, if that is refused, " + host.AllowUserNS)
 	}
 	// The pair of a process that was killed takes the kernel a moment to remove.
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)

@@ -15,7 +15,9 @@ import (
 type Journal struct {
 	// Files is the run folder.
 	Files fs.FS
-	open  map[string]*rerun // the suites of steps that are under way
+	// Last is the judge that gave the latest rows.
+	Last *Judge
+	open map[string]*rerun // the suites of steps that are under way
 }
 
 // rerun shows a judge each console as far as it had come at each event.
@@ -33,9 +35,12 @@ func (n *Journal) Next(e *rig.Event) ([]rig.Result, error) {
 	case e.Type == rig.StepsBegan && e.Job != nil:
 		return nil, n.begin(e.JobID, e.Job)
 	case e.Type == rig.JobFinished && e.Job != nil && r == nil:
-		return Replay(e.Job, n.Files)
+		outcome, err := ReplayOutcome(e.Job, n.Files)
+		n.Last = outcome.judge
+		return outcome.AppendRows(nil), err
 	case e.Type == rig.JobFinished && e.Job != nil:
 		delete(n.open, e.JobID)
+		n.Last = r.Judge
 		return r.finish(e.Job)
 	case r != nil && (e.Type == rig.Observed || e.Type == rig.Marked):
 		for i := 0; e.Step != nil && i < min(len(e.Step.Stored), len(r.files)); i++ {

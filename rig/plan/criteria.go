@@ -24,6 +24,8 @@ func (s *Suite) resolveCriteria(params Vars) error {
 		s.Criteria.Cases, s.Criteria.Exact = s.Catalog.IDs(), true
 	}
 	switch {
+	case s.Script != nil && slices.ContainsFunc(namesIn(s.Proof.Expect), Secret):
+		return s.At.Key("proof").Errorf("this proof would store a secret in the journal; check it with an expect step")
 	case s.Script != nil:
 		s.judgeBySteps()
 		return checkPatterns(s.At, params, append(slices.Clone(s.Record), s.Proof.Expect))

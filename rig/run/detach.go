@@ -63,7 +63,7 @@ func Conclude(ctx context.Context, folder *evidence.Folder, described rig.Run, w
 	var collecting sync.WaitGroup
 	turns := make(chan struct{}, 4)
 	for ticket, o := range orders {
-		j := &job{Job: o.Job, order: o.Place, ticket: ticket, stem: attemptStem(o.Job.Attempt), suite: &suite{Suite: &plan.Suite{MaxLogMiB: o.MaxLogMiB}}}
+		j := &job{Job: o.Job, order: o.Place, ticket: ticket, vars: o.Values, stem: attemptStem(o.Job.Attempt), suite: &suite{Suite: &plan.Suite{MaxLogMiB: o.MaxLogMiB}}}
 		turns <- struct{}{}
 		collecting.Go(func() {
 			r.collect(ctx, from, j)

@@ -223,11 +223,8 @@ func (r *runner) observe(j *job, o rig.Observation) {
 
 func (r *runner) recordObserved(j *job, event *rig.Event) {
 	o := event.Observation
-	if event.Type = rig.Observed; r.secrets != nil {
-		if o.Summary = r.secrets.Replace(o.Summary); o.Fault != nil {
-			o.Fault = &rig.Fault{Reason: o.Fault.Reason, Detail: r.secrets.Replace(o.Fault.Detail)}
-		}
-	}
+	event.Type = rig.Observed
+	r.hideIn(o)
 	r.record(event)
 	line := strings.TrimPrefix(o.Device+": "+o.Summary, ": ")
 	if o.Fault != nil {

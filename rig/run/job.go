@@ -138,7 +138,7 @@ func faultOf(err error, reason rig.Reason) *rig.Fault {
 // startJudge fills in the job's patterns and readies its judge.
 func (j *job) startJudge() *rig.Fault {
 	var err error
-	j.masked, j.Criteria = j.vars.Masked().FillCriteria(j.Criteria), j.vars.FillCriteria(j.Criteria)
+	j.fillCriteria()
 	j.judge, err = judge.New(j.Criteria)
 	return faultOf(err, rig.Prepare)
 }
@@ -167,34 +167,21 @@ func (r *runner) refuse(j *job, fault *rig.Fault) {
 
 // finish has the job judged, and journals its rows before anyone sees them.
 func (r *runner) finish(j *job) {
+	r.conclude(j)
+	r.publish(j)
+}
+
+// conclude has the job judged, and leaves it fit to be stored.
+func (r *runner) conclude(j *job) {
 	if j.judge == nil {
 		j.Criteria.Expect, j.Criteria.Record, j.Criteria.Proof = nil, nil, "" // never filled in, and of no use now
 		j.judge, _ = judge.New(j.Criteria)                                    // so it has no pattern to refuse
 	}
+	for i := range j.Faults {
+		j.Faults[i].Detail = r.hide(j.Faults[i].Detail)
+	}
 	j.rows, j.listed = j.judge.Results(&j.Job), j.judge.Listed()
 	j.hideSecrets()
-	r.publish(j)
-}
-
-// hideSecrets takes the secrets out of the job's patterns. One that matched is
-// in the log already, and stays so that a replay gives the same rows.
-func (j *job) hideSecrets() {
-	hide := func(pattern *string, masked string) {
-		if *pattern == masked || j.judge.Matched(*pattern) {
-			return
-		}
-		for i := range j.rows {
-			j.rows[i].Detail = strings.ReplaceAll(j.rows[i].Detail, *pattern, masked)
-		}
-		*pattern = `\b\B(?:` + masked + ")" // which no line matches either
-	}
-	c := &j.Criteria
-	for i, e := range j.masked.Expect[:len(c.Expect)] {
-		hide(&c.Expect[i].Output, e.Output)
-		hide(&c.Expect[i].Never, e.Never)
-	}
-	hide(&c.Proof, j.masked.Proof)
-	c.Record = j.masked.Record // it decides no verdict
 }
 
 // publish is the part of finish that follows the judging.

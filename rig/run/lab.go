@@ -126,7 +126,6 @@ func (r *runner) handOver(ctx context.Context, j *job, f *firmware.Firmware, wan
 		Job: j.Job, Place: j.order, Wants: wants, Capture: s.Capture,
 		Timeout: j.timeout, Watch: s.Watch, MaxLogMiB: s.MaxLogMiB, Coverage: j.coverage != nil,
 	}
-	o.Job.Criteria = j.vars.FillCriteria(j.Criteria)
 	images := Images{}
 	if f != nil {
 		images[""] = f
@@ -136,7 +135,7 @@ func (r *runner) handOver(ctx context.Context, j *job, f *firmware.Firmware, wan
 			return faultOf(err, rig.Prepare)
 		}
 	}
-	if err := o.Check(); err != nil {
+	if err := cmp.Or(o.takeValues(j.vars), o.Check()); err != nil {
 		return faultOf(err, rig.Prepare)
 	}
 	r.Progress.Stage(j.ID, "uploading")
@@ -144,7 +143,7 @@ func (r *runner) handOver(ctx context.Context, j *job, f *firmware.Firmware, wan
 	if err != nil {
 		return cmp.Or(r.halted(ctx), faultOf(err, rig.NoBoard))
 	}
-	j.Criteria, j.ticket = o.Job.Criteria, ticket
+	j.ticket = ticket
 	if r.Detach {
 		r.Progress.Finished(j.ID, nil)
 	} else {
@@ -156,6 +155,7 @@ func (r *runner) handOver(ctx context.Context, j *job, f *firmware.Firmware, wan
 // collect waits for a job in the lab, and makes it and its evidence this run's own.
 func (r *runner) collect(ctx context.Context, from Collector, j *job) {
 	dir := r.folder.Path(path.Join(evidence.WorkDir, "+"+evidence.FileName(j.ticket)))
+	j.fillCriteria()
 	journal := r.receive(j, dir, from.Collect(ctx, j.ticket, dir, func(text string) { r.Progress.Stage(j.ID, text) }))
 	if j.coverage != nil && j.Stdout != "" {
 		j.coverage.started.Store(true) // only the log can tell
@@ -168,5 +168,7 @@ func (r *runner) collect(ctx context.Context, from Collector, j *job) {
 		r.refuse(j, faultOf(err, rig.Capture))
 		return
 	}
+	j.judge = journal.Last
+	j.hideSecrets()
 	r.publish(j)
 }

@@ -21,13 +21,13 @@ type Images map[string]*firmware.Firmware
 // Order is one job on boards, for another machine to carry out. It can name no
 // command, variable or path there: its firmware travels beside it.
 type Order struct {
-	// Job has the names and criteria, and nothing observed.
+	// Job has the names and the criteria, not yet filled in, and nothing observed.
 	Job rig.Job `json:"job"`
 	// Place is where its rows go in the run: by suite, case and attempt.
 	Place   [3]int                  `json:"place"`
 	Wants   map[string]control.Want `json:"wants"`
 	Capture []string                `json:"capture,omitempty"`
-	// Script has only actions. Values are those of the ${name}s in it, secrets too.
+	// Script has only actions. Values are those of the ${name}s in it and in the criteria, secrets too.
 	Script *plan.Script      `json:"script,omitempty"`
 	Values map[string]string `json:"values,omitempty"`
 	Seed   uint64            `json:"seed,omitempty"`

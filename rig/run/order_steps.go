@@ -23,12 +23,10 @@ func (r *runner) orderSteps(o *Order, j *job, images Images) (err error) {
 	if err := walk(j.suite.Script, onlyActions); err != nil {
 		return err
 	}
-	var text []byte
-	if o.Script, text, err = copyScript(j.suite.Script); err != nil {
+	if o.Script, err = copyScript(j.suite.Script); err != nil {
 		return err
 	}
-	o.Seed, o.Values = r.Seed, maps.Clone(j.vars)
-	maps.DeleteFunc(o.Values, func(name, _ string) bool { return !bytes.Contains(text, []byte(name)) })
+	o.Seed = r.Seed
 	return walk(o.Script, func(step *plan.Step) error {
 		if step.Flash == nil {
 			return nil
@@ -72,7 +70,7 @@ func NamesFile(a action.Action) bool {
 
 // checkScript holds a script to the rules of a profile, since another machine made it.
 func (o *Order) checkScript() error {
-	script, _, err := copyScript(o.Script)
+	script, err := copyScript(o.Script)
 	if err == nil {
 		err = walk(script, onlyActions)
 	}
@@ -89,11 +87,20 @@ func (o *Order) checkScript() error {
 	return s.UseScript(script, o.Values)
 }
 
-func copyScript(script *plan.Script) (copied *plan.Script, text []byte, err error) {
-	if text, err = json.Marshal(script); err == nil {
+func copyScript(script *plan.Script) (copied *plan.Script, err error) {
+	text, err := json.Marshal(script)
+	if err == nil {
 		err = json.Unmarshal(text, &copied)
 	}
-	return copied, text, err
+	return copied, err
+}
+
+// takeValues gives the order those values that it may use.
+func (o *Order) takeValues(all plan.Vars) error {
+	text, err := json.Marshal(o)
+	o.Values = maps.Clone(all)
+	maps.DeleteFunc(o.Values, func(name, _ string) bool { return !bytes.Contains(text, []byte(name)) })
+	return err
 }
 
 // walk visits every step that can run.

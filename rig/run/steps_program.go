@@ -90,9 +90,7 @@ func (s *scenario) runStep(ctx context.Context, t *turn, values plan.Vars) (rig.
 	o := rig.Observation{Action: "run", Device: string(rig.Host), Started: time.Now(), Summary: "run " + strings.Join(words(t.Run.Command, values.Masked()), " ")}
 	s.Cause()
 	j.fail(s.r.runProgram(ctx, j, t.Run.Command, nil))
-	if j.judge != nil {
-		j.judge.Results(&j.Job) // which releases it; the suite's judge reads the evidence
-	}
+	s.r.conclude(j) // its rows go unused, as the suite's judge reads the evidence
 	o.Seconds, t.program = time.Since(o.Started).Seconds(), &j.Job
 	return o, context.Cause(ctx)
 }

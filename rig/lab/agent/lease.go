@@ -124,12 +124,21 @@ func (l *lease) amend(request *control.Request) {
 				w.noteDeed("type", o.Device, "at the console")
 			}
 			typed = true
+		case o.Action == "send" || o.Action == "expect": // and so may these, their patterns and their answers
+			w.noteDeed(o.Action, o.Device, outcome(o.Fault))
 		case o.Fault != nil:
 			w.noteDeed(o.Action, o.Device, o.Fault.Detail)
 		case o.Action != "console":
 			w.noteDeed(o.Action, o.Device, o.Summary)
 		}
 	}
+}
+
+func outcome(fault *rig.Fault) string {
+	if fault != nil {
+		return "at the console: " + string(fault.Reason)
+	}
+	return "at the console"
 }
 
 // serve lets the holder use a hold. It returns once the lease has ended, and all calls with it.

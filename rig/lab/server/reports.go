@@ -92,7 +92,7 @@ func sameOffers(a, b []lab.Offer) bool {
 
 func (s *Server) progress(j *job, work lab.Work) {
 	if s.setStage(j, cmp.Or(work.Stage, j.stage)); j.boards == nil && work.Boards != nil {
-		j.boards = work.Boards
+		j.boards, j.stage = work.Boards, work.Stage
 		s.touch(j)
 	}
 }
