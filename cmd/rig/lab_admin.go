@@ -47,7 +47,7 @@ func inviteCommand() *cobra.Command {
 		Use:     "invite [NAME]",
 		Short:   "Write the file that lets someone into a lab, revoke one, or list them",
 		Long:    "Write NAME.lab, which is all that a newcomer needs. With no NAME, list the members.",
-		Example: "  rig invite alice --role user\n  rig invite bench2 --role agent\n  rig invite alice --revoke",
+		Example: "  rig invite laptop --role user\n  rig invite bench2 --role agent\n  rig invite laptop --revoke",
 		Args:    exactly("[NAME]"),
 	}
 	role := c.Flags().String("role", "", "the `role`: viewer, user, agent or admin")

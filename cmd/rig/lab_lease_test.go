@@ -14,24 +14,24 @@ import (
 
 // smallLab has one agent with one played board, whose power is a file.
 type smallLab struct {
-	server, bench, alice, bob *labnet.Machine
-	serving, agent            *labnet.Process
-	board                     *labnet.Board
+	server, bench, laptop, nightly *labnet.Machine
+	serving, agent                 *labnet.Process
+	board                          *labnet.Board
 }
 
 func newSmallLab(t *testing.T, grace string) *smallLab {
 	t.Parallel()
 	net := labnet.New(t, "rig")
-	l := &smallLab{server: net.Machine("server"), bench: net.Machine("bench"), alice: net.Machine("alice"), bob: net.Machine("bob")}
+	l := &smallLab{server: net.Machine("server"), bench: net.Machine("bench"), laptop: net.Machine("laptop"), nightly: net.Machine("nightly")}
 	l.serving = l.server.Serve("--grace", grace)
 	l.server.Invite(l.bench, "agent")
-	l.server.Invite(l.alice, "user")
-	l.server.Invite(l.bob, "user")
+	l.server.Invite(l.laptop, "user")
+	l.server.Invite(l.nightly, "user")
 	l.bench.Write("flash.sh", "#!/bin/sh\ncp \"$1\" flashed.bin\n")
 	l.bench.Play(1, `flash: {driver: command, run: [./flash.sh, "${image}"], start: ["true"]}`,
 		`power: {driver: command, "on": [sh, -c, "echo on >>power"], "off": [sh, -c, "echo off >>power"]}`)
 	l.board, l.agent = l.bench.Boards[0], l.bench.Agent("--health", "200ms").Says("in the lab")
-	l.alice.Write("app.bin", "firmware")
+	l.laptop.Write("app.bin", "firmware")
 	return l
 }
 
@@ -54,52 +54,52 @@ func (l *smallLab) requirePower(t *testing.T, history string) {
 
 func TestLabLeases(t *testing.T) {
 	l := newSmallLab(t, "1m")
-	alice := hold(l.alice, "rig send b0 sneaky").Says("holding")
+	laptop := hold(l.laptop, "rig send b0 sneaky").Says("holding")
 
 	// A lease serves its owner's other commands, outlasts the server, and keeps out everyone else.
 	l.serving.Kill()
 	l.server.Serve("--grace", "1m")
-	l.alice.AwaitBoards(1, lab.Held)
-	viewer := inLab(l.bob, "console", "b0", "--view")
-	inLab(l.alice, "flash", "b0", "app.bin").Ends(0, "bench/b0: flash app.bin")
-	inLab(l.alice, "send", "bench/b0", "hello", "--expect", "ok hello", "--within", "1m").Ends(0)
+	l.laptop.AwaitBoards(1, lab.Held)
+	viewer := inLab(l.nightly, "console", "b0", "--view")
+	inLab(l.laptop, "flash", "b0", "app.bin").Ends(0, "bench/b0: flash app.bin")
+	inLab(l.laptop, "send", "bench/b0", "hello", "--expect", "ok hello", "--within", "1m").Ends(0)
 	if viewer.Says("ok hello"); l.bench.Read("flashed.bin") != "firmware" {
 		t.Error("the image did not reach the flasher")
 	}
-	inLab(l.bob, "power", "b0", "off", "--wait", "300ms").Ends(3, "held by alice's lease")
+	inLab(l.nightly, "power", "b0", "off", "--wait", "300ms").Ends(3, "held by laptop's lease")
 	l.bench.Start("power", "b0", "off", "--wait", "100ms").Ends(3, "is held by")
-	l.bob.Start("cancel", l.bob.State().Jobs[0].ID).Ends(3, "may not stop what is alice's")
+	l.nightly.Start("cancel", l.nightly.State().Jobs[0].ID).Ends(3, "may not stop what is laptop's")
 
 	// An evicted holder is cut off and told why, and the board is safe before the next has it.
-	bob := hold(l.bob, "true").Says("waiting: bench/b0 is held by alice's lease")
-	l.server.Start("evict", "b0", "--reason", "a release needs it").Ends(0, "evicted alice from bench/b0")
-	bob.Says("holding")
+	nightly := hold(l.nightly, "true").Says("waiting: bench/b0 is held by laptop's lease")
+	l.server.Start("evict", "b0", "--reason", "a release needs it").Ends(0, "evicted laptop from bench/b0")
+	nightly.Says("holding")
 	l.requirePower(t, "on off on")
-	l.alice.Write("go", "")
-	if alice.Ends(3, "lost bench/b0: evicted by admin: a release needs it"); l.board.Heard("sneaky") > 0 {
+	l.laptop.Write("go", "")
+	if laptop.Ends(3, "lost bench/b0: evicted by admin: a release needs it"); l.board.Heard("sneaky") > 0 {
 		t.Error("an evicted holder reached the board")
 	}
 
 	// So is one whose invitation is revoked.
-	l.server.Start("invite", "bob", "--revoke").Ends(0)
-	bob.Says("revoked")
-	l.alice.AwaitBoards(1, lab.Free)
+	l.server.Start("invite", "nightly", "--revoke").Ends(0)
+	nightly.Says("revoked")
+	l.laptop.AwaitBoards(1, lab.Free)
 	l.requirePower(t, "on off")
-	l.bob.Start("status").Ends(3, "does not accept bob's credentials")
+	l.nightly.Start("status").Ends(3, "does not accept nightly's credentials")
 
-	inLab(l.alice, "lease", "b0", "--for", "200ms", "--", "rig", "console", "b0").Ends(3, "the lease expired after 200ms")
-	inLab(l.alice, "lease", "b0", "--detach").Ends(0, "bench/b0 is yours until")
-	inLab(l.alice, "release", "b0").Ends(0, "bench/b0 released")
-	inLab(l.alice, "lease", "b0", "--", "sh", "-c", "exit 7").Ends(7)
+	inLab(l.laptop, "lease", "b0", "--for", "200ms", "--", "rig", "console", "b0").Ends(3, "the lease expired after 200ms")
+	inLab(l.laptop, "lease", "b0", "--detach").Ends(0, "bench/b0 is yours until")
+	inLab(l.laptop, "release", "b0").Ends(0, "bench/b0 released")
+	inLab(l.laptop, "lease", "b0", "--", "sh", "-c", "exit 7").Ends(7)
 
 	// Local use keeps the lab out.
 	local := l.bench.Start("lease", "b0", "--", "sh", "-c", "echo holding; exec sleep 600").Says("holding")
-	waiting := inLab(l.alice, "send", "b0", "after").Says("held on its agent by process")
+	waiting := inLab(l.laptop, "send", "b0", "after").Says("held on its agent by process")
 	local.Signal(syscall.SIGTERM)
 	waiting.Ends(0)
 
-	l.server.Start("audit").Ends(0, "alice lease b0", `alice send bench/b0: at the console`, "evicted by admin: a release needs it", "admin revoke bob")
-	inLab(l.alice, "power", "b1").Ends(2, `unknown board "b1"`)
+	l.server.Start("audit").Ends(0, "laptop lease b0", `laptop send bench/b0: at the console`, "evicted by admin: a release needs it", "admin revoke nightly")
+	inLab(l.laptop, "power", "b1").Ends(2, `unknown board "b1"`)
 	if l.board.Overlaps() > 0 {
 		t.Error("the board had two holders")
 	}
@@ -107,9 +107,9 @@ func TestLabLeases(t *testing.T) {
 
 func TestLabOutlivesTheDead(t *testing.T) {
 	l := newSmallLab(t, "5s")
-	dead := hold(l.bob, "true").Says("holding")
-	l.alice.Write("p.yaml", "name: p\nsuites:\n"+playedSuite("first", "hang")+playedSuite("second", "wait 1"))
-	client := inLab(l.alice, "run", "p.yaml", "--out", "run").Says("held by bob's lease")
+	dead := hold(l.nightly, "true").Says("holding")
+	l.laptop.Write("p.yaml", "name: p\nsuites:\n"+playedSuite("first", "hang")+playedSuite("second", "wait 1"))
+	client := inLab(l.laptop, "run", "p.yaml", "--out", "run").Says("held by nightly's lease")
 	dead.Kill()
 	labnet.Until(t, "the next in line", func() bool { return l.board.Heard("hang") == 1 })
 	l.requirePower(t, "on off on")
@@ -122,7 +122,7 @@ func TestLabOutlivesTheDead(t *testing.T) {
 	l.agent.Kill()
 	l.bench.Agent()
 	client.Ends(3)
-	rows := verified(t, l.alice.Path("run")).Results
+	rows := verified(t, l.laptop.Path("run")).Results
 	first, second := rows[0], rows[len(rows)-1]
 	if first.Reason != rig.Interrupted || first.Target != "bench/b0" || second.Status != rig.Pass || l.board.Heard("begin first") != 1 {
 		t.Errorf("the job began %d times, and the results are %+v", l.board.Heard("begin first"), rows)
@@ -130,50 +130,50 @@ func TestLabOutlivesTheDead(t *testing.T) {
 	// Its log reaches the run or, if the agent was too slow to return, the server.
 	labnet.Until(t, "the evidence", func() bool {
 		late, _ := os.ReadDir(l.server.Path("state/rig/lab/late/bench"))
-		return len(late) > 0 || strings.Contains(l.alice.Read("run/suites/first/bench.b0/console.log"), "begin first")
+		return len(late) > 0 || strings.Contains(l.laptop.Read("run/suites/first/bench.b0/console.log"), "begin first")
 	})
 	l.requirePower(t, "on off")
 }
 
 func TestLabServiceAndCancel(t *testing.T) {
 	l := newSmallLab(t, "1m")
-	l.alice.Write("p.yaml", "name: p\nsuites:\n"+playedSuite("quick", "wait 1")+playedSuite("stuck", "hang")+playedSuite("last", "wait 1"))
+	l.laptop.Write("p.yaml", "name: p\nsuites:\n"+playedSuite("quick", "wait 1")+playedSuite("stuck", "hang")+playedSuite("last", "wait 1"))
 
 	l.server.Start("maintenance", "b0", "on", "--reason", "new cable").Ends(0)
-	inLab(l.alice, "run", "p.yaml", "--case", "quick", "--wait", "300ms", "--rows").Ends(3, "reason=no_board", "in maintenance: new cable (admin)")
+	inLab(l.laptop, "run", "p.yaml", "--case", "quick", "--wait", "300ms", "--rows").Ends(3, "reason=no_board", "in maintenance: new cable (admin)")
 	inLab(l.server, "send", "b0", "probe").Ends(0)
 	if err := os.Rename(l.bench.Path("flash.sh"), l.bench.Path("away")); err != nil {
 		t.Fatal(err)
 	}
 	l.agent.Says("out of service")
-	l.alice.AwaitBoards(1, lab.Maintenance)
+	l.laptop.AwaitBoards(1, lab.Maintenance)
 	l.server.Start("maintenance", "b0", "off").Ends(0)
-	l.alice.AwaitBoards(1, lab.Unhealthy)
-	client := inLab(l.alice, "run", "p.yaml", "--out", "run").Says("waiting: bench/b0 is unhealthy: flash")
+	l.laptop.AwaitBoards(1, lab.Unhealthy)
+	client := inLab(l.laptop, "run", "p.yaml", "--out", "run").Says("waiting: bench/b0 is unhealthy: flash")
 	if l.board.Heard("begin quick") > 0 {
 		t.Error("a board that was out of service had a job")
 	}
 	l.bench.Write("flash.sh", l.bench.Read("away"))
 
 	labnet.Until(t, "the second job", func() bool { return l.board.Heard("hang") == 1 })
-	l.alice.Start("cancel", l.alice.State().Runs[0].ID, "--reason", "wrong build").Ends(0)
-	client.Ends(3, "cancelled by alice: wrong build")
-	report := verified(t, l.alice.Path("run"))
+	l.laptop.Start("cancel", l.laptop.State().Runs[0].ID, "--reason", "wrong build").Ends(0)
+	client.Ends(3, "cancelled by laptop: wrong build")
+	report := verified(t, l.laptop.Path("run"))
 	rows := report.Results
 	if rows[0].Status != rig.Pass || rows[1].Reason != rig.Interrupted || rows[len(rows)-1].Reason != rig.NotReached || report.Runs[0].Complete {
 		t.Errorf("a cancelled run has %+v", report)
 	}
 	l.requirePower(t, "on off")
 
-	client = inLab(l.alice, "run", "p.yaml", "--case", "stuck", "--out", "stopped")
+	client = inLab(l.laptop, "run", "p.yaml", "--case", "stuck", "--out", "stopped")
 	labnet.Until(t, "the job", func() bool { return l.board.Heard("hang") == 2 })
 	client.Signal(syscall.SIGINT)
-	if client.Ends(130); !strings.Contains(l.alice.Read("stopped/suites/stuck/bench.b0/console.log"), "begin stuck") {
+	if client.Ends(130); !strings.Contains(l.laptop.Read("stopped/suites/stuck/bench.b0/console.log"), "begin stuck") {
 		t.Error("Ctrl-C lost the job's log")
 	}
 	l.agent.Signal(syscall.SIGTERM)
 	l.agent.Ends(0)
-	l.alice.AwaitBoards(1, lab.Offline)
+	l.laptop.AwaitBoards(1, lab.Offline)
 }
 
 func TestLabRetiresADeadBoardAndBringsItBack(t *testing.T) {

@@ -28,7 +28,7 @@ func statusCommand() *cobra.Command {
 		Short: "Show a lab's boards, queue and runs, or wait for one run and fetch it",
 		Long: "Show a lab's boards, queue and runs, or one run. With --wait or --out, wait for that run to end, fetch\n" +
 			"its folder, and exit as rig run would have.",
-		Example: "  rig status --lab alice.lab\n  rig status 20270108-020000-1a2b3c --wait --lab alice.lab",
+		Example: "  rig status --lab laptop.lab\n  rig status 20270108-020000-1a2b3c --wait --lab laptop.lab",
 		Args:    exactly("[RUN]"),
 	}
 	wait := c.Flags().Bool("wait", false, "wait for the run, and fetch it")

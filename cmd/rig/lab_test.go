@@ -96,31 +96,31 @@ func TestLabGivesLocalResults(t *testing.T) {
 	t.Run("embedded", func(t *testing.T) {
 		t.Parallel()
 		net := labnet.New(t, "rig")
-		server, alice := net.Machine("server"), net.Machine("alice")
+		server, laptop := net.Machine("server"), net.Machine("laptop")
 		server.Serve()
-		server.Invite(alice, "user")
+		server.Invite(laptop, "user")
 		for _, name := range []string{"a1", "a2", "a3"} {
 			m := net.Machine(name)
 			server.Invite(m, "agent")
 			m.Write("bench.yaml", labBench)
 			m.Agent()
 		}
-		alice.AwaitBoards(3, lab.Free)
-		furnishClient(alice)
-		alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Ends(1, "waiting: ")
-		results := verified(t, alice.Path("run"))
+		laptop.AwaitBoards(3, lab.Free)
+		furnishClient(laptop)
+		laptop.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Ends(1, "waiting: ")
+		results := verified(t, laptop.Path("run"))
 		if diff := cmp.Diff(local, outcomes(results)); diff != "" {
 			t.Errorf("the lab's results differ from local ones:\n%s", diff)
 		}
 		for _, name := range []string{"a1", "a2", "a3"} {
 			if !slices.ContainsFunc(results.Runs[0].Clocks, func(c rig.Clock) bool { return c.Agent == name && c.Offset.Abs() <= c.Uncertainty }) ||
-				!strings.Contains(alice.Read("run/"+evidence.TraceFile), name+": clock offset") {
+				!strings.Contains(laptop.Read("run/"+evidence.TraceFile), name+": clock offset") {
 				t.Errorf("%s had no job, or its clock is not recorded as this machine's own: %+v", name, results.Runs[0].Clocks)
 			}
 		}
-		id := strings.TrimSpace(alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--detach").Ends(0).Stdout())
-		alice.Start("status", id, "--out", "detached").Ends(1)
-		if diff := cmp.Diff(local, outcomes(verified(t, alice.Path("detached")))); diff != "" {
+		id := strings.TrimSpace(laptop.Start("run", "p.yaml", "--lab", labnet.LabFile, "--detach").Ends(0).Stdout())
+		laptop.Start("status", id, "--out", "detached").Ends(1)
+		if diff := cmp.Diff(local, outcomes(verified(t, laptop.Path("detached")))); diff != "" {
 			t.Errorf("a detached run's results differ from local ones:\n%s", diff)
 		}
 	})
@@ -136,7 +136,7 @@ func TestLabGivesLocalResults(t *testing.T) {
 func runOnCluster(t *testing.T) *rig.Report {
 	net := labnet.New(t, "rig")
 	nodes := []*labnet.Machine{net.Machine("n1"), net.Machine("n2"), net.Machine("n3")}
-	server, alice := net.Machine("server"), net.Machine("alice")
+	server, laptop := net.Machine("server"), net.Machine("laptop")
 	agents := []*labnet.Machine{net.Machine("bench2"), net.Machine("bench3"), net.Machine("bench4")}
 	manual, err := os.ReadFile("../../docs/lab.md")
 	if err != nil {
@@ -168,27 +168,27 @@ func runOnCluster(t *testing.T) *rig.Report {
 	server.Start(serve...).Says("msg=serving")
 	rival := server.Start(append(serve, "--data", "rival")...)
 	server.Write(labnet.LabFile, server.Read(labnet.AdminFile))
-	server.Invite(alice, "user")
-	login(alice, labnet.LabFile, 2)
+	server.Invite(laptop, "user")
+	login(laptop, labnet.LabFile, 2)
 	for _, m := range agents {
 		server.Invite(m, "agent")
 		login(m, labnet.LabFile, 3)
 		m.Write("bench.yaml", labBench)
 		m.Agent()
 	}
-	alice.AwaitBoards(3, lab.Free)
-	alice.Write("boss.lab", strings.Replace(alice.Read(labnet.LabFile), "role: user", "role: admin", 1))
-	alice.Start("audit", "--lab", "boss.lab").Ends(3, "not those of admin alice")
+	laptop.AwaitBoards(3, lab.Free)
+	laptop.Write("boss.lab", strings.Replace(laptop.Read(labnet.LabFile), "role: user", "role: admin", 1))
+	laptop.Start("audit", "--lab", "boss.lab").Ends(3, "not those of admin laptop")
 
 	rival.Ends(3, "another rig serve")
 	name := stateLeader(t, server)
 	leader := slices.IndexFunc(nodes, func(m *labnet.Machine) bool { return m.Name == name })
 
-	furnishClient(alice)
-	client := alice.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Says("waiting: ")
+	furnishClient(laptop)
+	client := laptop.Start("run", "p.yaml", "--lab", labnet.LabFile, "--out", "run").Says("waiting: ")
 	running[leader].Kill()
 	client.Ends(1)
-	return verified(t, alice.Path("run"))
+	return verified(t, laptop.Path("run"))
 }
 
 // stateLeader asks the cluster, with the server's own login, which node leads the lab's state.

@@ -20,7 +20,7 @@ func leaseCommand() *cobra.Command {
 		Short: "Hold boards while a program or a shell runs",
 		Long: "Hold boards while a program runs, or a shell if none is given. Its rig commands share the hold,\n" +
 			"and the consoles are read between them. The boards are then left in their safe state.\nIt exits as the program did.",
-		Example: "  rig lease dk1 -- pytest tests/\n  rig lease a=dk1 b=dk2 -- ./mesh.sh\n  rig lease bench2/dk1 --lab alice.lab --for 2h",
+		Example: "  rig lease dk1 -- pytest tests/\n  rig lease a=dk1 b=dk2 -- ./mesh.sh\n  rig lease bench2/dk1 --lab laptop.lab --for 2h",
 	}
 	r := reachFlags(c).withLabFlag(c)
 	var terms leaseTerms

@@ -98,7 +98,7 @@ func multicastCheckCommand() *cobra.Command {
 		Long: "Join a group, send a numbered burst to it, and follow the burst to the socket.\n" +
 			"It changes no route, rule or sysctl. After a failure it may send one more\nburst with the receiving interface in promiscuous mode.",
 		Example: "  rig multicast check --from eth0 --to eth1 --group 239.1.1.1:5000\n" +
-			"  rig multicast check --lab alice.lab --from bench1/dut0 --to bench2/dut0 --group 239.1.1.1:5000",
+			"  rig multicast check --lab laptop.lab --from bench1/dut0 --to bench2/dut0 --group 239.1.1.1:5000",
 	}
 	burstFlags(c, &path.From, &path.Burst)
 	c.Flags().Var(endpointFlag{&path.To}, "to", "the interface to join on; auto follows the routing table")

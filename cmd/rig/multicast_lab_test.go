@@ -16,9 +16,9 @@ import (
 func TestMulticastBetweenAgents(t *testing.T) {
 	t.Parallel()
 	wire, net := lan.New(t, ""), labnet.New(t, "rig")
-	server, alice, guest := net.Machine("server"), net.Machine("alice"), net.Machine("guest")
+	server, laptop, guest := net.Machine("server"), net.Machine("laptop"), net.Machine("guest")
 	server.Serve()
-	server.Invite(alice, "user")
+	server.Invite(laptop, "user")
 	server.Invite(guest, "viewer")
 	for name, netns := range map[string]string{"a1": wire.Sender, "a2": wire.Receiver} {
 		m := net.Machine(name)
@@ -27,24 +27,24 @@ func TestMulticastBetweenAgents(t *testing.T) {
 		m.Write("bench.yaml", m.Read("bench.yaml")+"nics:\n  dut: {interface: '"+netns+":eth0'}\n")
 		m.Agent()
 	}
-	alice.AwaitBoards(2, lab.Free)
+	laptop.AwaitBoards(2, lab.Free)
 	const group = "239.9.1.1:5000"
 	check := func(m *labnet.Machine, from, to, group string, more ...string) *labnet.Process {
 		return m.Start(append([]string{"multicast", "check", "--lab", labnet.LabFile, "--from", from, "--to", to, "--group", group}, more...)...)
 	}
 	diagnose := func(group, cause string, where multicast.Side) (r multicast.Result) {
 		t.Helper()
-		p := check(alice, "a1/dut", "a2/dut", group, "--json").Ends(min(len(cause), 1))
+		p := check(laptop, "a1/dut", "a2/dut", group, "--json").Ends(min(len(cause), 1))
 		if err := json.Unmarshal([]byte(p.Stdout()), &r); err != nil || r.Cause != cause || r.Where != where || cause == "" && *r.Received != 20 {
 			t.Fatalf("want %q at the %s: %v: %v", cause, where, err, p)
 		}
 		return r
 	}
 
-	there, back := check(alice, "a1/dut", "a2/dut", group), check(alice, "a2/dut", "a1/dut", "[ff35::9:1]:5000")
+	there, back := check(laptop, "a1/dut", "a2/dut", group), check(laptop, "a2/dut", "a1/dut", "[ff35::9:1]:5000")
 	there.Ends(0, "All 20 datagrams arrived", "The sender is agent a1, and the receiver agent a2")
 	back.Ends(0, "All 20 datagrams arrived")
-	check(alice, "a1/dut", "a1/dut", group).Ends(0, "says nothing about the wire")
+	check(laptop, "a1/dut", "a1/dut", group).Ends(0, "says nothing about the wire")
 
 	wire.Run(t, "rule tx inet output 'udp dport 5000 drop'; rule rx inet input 'udp dport 5000 drop'")
 	for _, fault := range []struct {
@@ -67,14 +67,14 @@ func TestMulticastBetweenAgents(t *testing.T) {
 	}
 	wire.Run(t, "sw ip link set ptx master br0")
 
-	check(alice, "a1/eth0", "a2/dut", group).Ends(2, "eth0")
-	check(alice, "a1/dut", wire.Receiver+":eth1", group).Ends(2, "write AGENT/NIC")
+	check(laptop, "a1/eth0", "a2/dut", group).Ends(2, "eth0")
+	check(laptop, "a1/dut", wire.Receiver+":eth1", group).Ends(2, "write AGENT/NIC")
 	check(guest, "a1/dut", "a2/dut", group).Ends(3, "needs the role user")
 
 	// Another's lease keeps a check waiting, and its holder's own check runs under it.
 	server.Start("lease", "a2/b0", "--lab", labnet.LabFile, "--detach").Ends(0)
 	check(server, "a1/dut", "a2/dut", group).Ends(0)
-	long := check(alice, "a1/dut", "a2/dut", group, "--wait", "1h").Says("waiting: ")
+	long := check(laptop, "a1/dut", "a2/dut", group, "--wait", "1h").Says("waiting: ")
 	server.Start("release", "a2/b0", "--lab", labnet.LabFile).Ends(0)
 	joined := func() bool {
 		out, err := exec.Command("ip", "-n", wire.Receiver, "maddress").Output()

@@ -132,7 +132,7 @@ func TestParcelCarriesImagesAndNothingOfTheBuild(t *testing.T) {
 
 func TestLabFilesAsPeopleSaveThem(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.lab")
-	want := Pass{Name: "alice", Role: User, URL: "tls://lab:4290", Secret: "1234", Certificate: "one\ntwo\n"}
+	want := Pass{Name: "laptop", Role: User, URL: "tls://lab:4290", Secret: "1234", Certificate: "one\ntwo\n"}
 	if err := want.Write(path); err != nil {
 		t.Fatal(err)
 	} else if info, _ := os.Stat(path); info.Mode() != 0o600 {

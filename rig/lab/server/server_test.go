@@ -160,15 +160,15 @@ func TestEachRoleIsRefusedWhatItMayNotDo(t *testing.T) {
 func TestOnlyTrueCredentialsGetIn(t *testing.T) {
 	s := newSite(t)
 	s.member("other", lab.AgentRole)
-	alice := s.member("alice", lab.AgentRole)
+	laptop := s.member("laptop", lab.AgentRole)
 	for why, change := range map[string]func(*lab.Pass){
-		"does not accept alice":    func(p *lab.Pass) { p.Secret = "" },
-		"does not accept other":    func(p *lab.Pass) { p.Name = "other" },
-		"does not accept lab":      func(p *lab.Pass) { p.Name, p.Role = lab.Server.Name, lab.Server.Role },
-		"not those of admin alice": func(p *lab.Pass) { p.Role = lab.Admin },
-		"not the server that":      func(p *lab.Pass) { p.Certificate = labnet.Certificate(t) },
+		"does not accept laptop":    func(p *lab.Pass) { p.Secret = "" },
+		"does not accept other":     func(p *lab.Pass) { p.Name = "other" },
+		"does not accept lab":       func(p *lab.Pass) { p.Name, p.Role = lab.Server.Name, lab.Server.Role },
+		"not those of admin laptop": func(p *lab.Pass) { p.Role = lab.Admin },
+		"not the server that":       func(p *lab.Pass) { p.Certificate = labnet.Certificate(t) },
 	} {
-		pass := s.passes["alice"]
+		pass := s.passes["laptop"]
 		change(&pass)
 		_, err := pass.Dial()
 		s.refused(err, why)
@@ -176,15 +176,15 @@ func TestOnlyTrueCredentialsGetIn(t *testing.T) {
 	if _, err := nats.Connect(s.URL(), nats.Secure(&tls.Config{InsecureSkipVerify: true}), nats.Timeout(time.Minute)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("a client with no credentials got %v", err)
 	}
-	if who, ok := s.Verify("alice", s.passes["alice"].Secret); !ok || who.Role != lab.AgentRole {
-		t.Errorf("alice is %v", who)
+	if who, ok := s.Verify("laptop", s.passes["laptop"].Secret); !ok || who.Role != lab.AgentRole {
+		t.Errorf("laptop is %v", who)
 	}
-	_, err := lab.Invite.Ask(s.ctx(), s.admin.Server, lab.Invitation{Party: wire.Party{Role: lab.Admin, Name: "alice"}, Secret: rand.Text()})
+	_, err := lab.Invite.Ask(s.ctx(), s.admin.Server, lab.Invitation{Party: wire.Party{Role: lab.Admin, Name: "laptop"}, Secret: rand.Text()})
 	s.refused(err, "is taken")
 
 	// One agent cannot speak for another, or reach JetStream.
 	for _, subject := range []string{"rig.server.lab.agent.other.any.ask", "$JS.API.STREAM.LIST"} {
-		e := must(s.passes["alice"].Dial())(s)
+		e := must(s.passes["laptop"].Dial())(s)
 		if err := e.Conn().Publish(subject, nil); err != nil {
 			t.Fatal(err)
 		}
@@ -192,18 +192,18 @@ func TestOnlyTrueCredentialsGetIn(t *testing.T) {
 		s.refused(context.Cause(e.Context()), "Permissions Violation for Publish")
 	}
 
-	must(lab.Revoke.Ask(s.ctx(), s.admin.Server, "alice"))(s)
-	if _, ok := s.Verify("alice", s.passes["alice"].Secret); ok {
+	must(lab.Revoke.Ask(s.ctx(), s.admin.Server, "laptop"))(s)
+	if _, ok := s.Verify("laptop", s.passes["laptop"].Secret); ok {
 		t.Error("a revoked secret holds")
 	}
-	labnet.Until(t, "alice to be cut off", func() bool { return alice.Server.From.Context().Err() != nil })
+	labnet.Until(t, "laptop to be cut off", func() bool { return laptop.Server.From.Context().Err() != nil })
 }
 
 func TestAgentEnforcesLeases(t *testing.T) {
 	s := newSite(t)
 	s.agent("bench", "b", "c")
-	alice, other := s.member("alice", lab.User), s.member("other", lab.AgentRole)
-	l := s.lease(alice, "b")
+	laptop, other := s.member("laptop", lab.User), s.member("other", lab.AgentRole)
+	l := s.lease(laptop, "b")
 	power := lab.Call{Call: control.Call{Action: &action.Action{Power: &action.Power{State: "off"}}}}
 	s.refused(call(s.ctx(), lab.ToAgent(s.admin.Server.From, "bench"), "use", lab.Leased[lab.Call]{Ticket: l.Ticket, Request: power}), "not admin's")
 	_, err := l.Do(s.ctx(), action.Action{Reset: &action.Reset{Board: "c"}})
@@ -230,8 +230,8 @@ func TestAgentEnforcesLeases(t *testing.T) {
 func TestJobsCannotRunCommandsOrPassLimits(t *testing.T) {
 	s := newSite(t)
 	s.agent("bench", "b")
-	alice := s.member("alice", lab.User)
-	r := must(alice.Open(s.ctx(), s.State(), rig.Run{ID: "r"}, client.RunOptions{Wait: time.Hour}))(s)
+	laptop := s.member("laptop", lab.User)
+	r := must(laptop.Open(s.ctx(), s.State(), rig.Run{ID: "r"}, client.RunOptions{Wait: time.Hour}))(s)
 	program := plan.Step{Run: &plan.Program{Command: []string{"true"}}}
 	for why, step := range map[string]plan.Step{
 		"runs no program": {Repeat: &plan.Repeat{Count: new(1), Steps: []plan.Step{program}}},
@@ -242,7 +242,7 @@ func TestJobsCannotRunCommandsOrPassLimits(t *testing.T) {
 		s.refused(err, why)
 		s.refused(run.Carry(s.ctx(), order, nil, nil, run.Options{}), why) // as the agent would
 	}
-	_, err := lab.OpenRun.Ask(s.ctx(), alice.Server, lab.Opening{Run: rig.Run{ID: "../out"}})
+	_, err := lab.OpenRun.Ask(s.ctx(), laptop.Server, lab.Opening{Run: rig.Run{ID: "../out"}})
 	s.refused(err, "cannot be a run's id")
 
 	path := filepath.Join(t.TempDir(), "app.bin")
@@ -250,7 +250,7 @@ func TestJobsCannotRunCommandsOrPassLimits(t *testing.T) {
 		t.Fatal(err)
 	}
 	hash := firmware.Digest([]byte("other"))
-	shelf := lab.NewShelf(alice.Server.From)
+	shelf := lab.NewShelf(laptop.Server.From)
 	for why, b := range map[string]lab.Blob{
 		"over the lab's limit of 256 MiB": {SHA256: hash, Size: firmware.MaxBytes + 1},
 		"no room":                         {SHA256: hash, Size: 2 << 20},
@@ -258,7 +258,7 @@ func TestJobsCannotRunCommandsOrPassLimits(t *testing.T) {
 		"is not a SHA-256":                {SHA256: "../../tls.pem"},
 	} {
 		defer shelf.Lend(b, path)()
-		_, err := lab.Upload.Ask(s.ctx(), alice.Server, b)
+		_, err := lab.Upload.Ask(s.ctx(), laptop.Server, b)
 		s.refused(err, why)
 	}
 }
