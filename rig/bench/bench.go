@@ -7,9 +7,10 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"sync"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"hilrig/devices"
 	"hilrig/profiles/yamlfile"
@@ -93,7 +94,13 @@ func realPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,63}$`) })
+// validName is no regular expression, as one with these classes takes milliseconds and megabytes to compile.
+func validName(name string) bool {
+	foreign := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !strings.ContainsRune("_.-", r)
+	}
+	return name != "" && name[0] != '.' && name[0] != '-' && utf8.RuneCountInString(name) <= 64 && !strings.ContainsFunc(name, foreign)
+}
 
 // each visits the entries in the file's order, and refuses a name that could
 // not be a file's or a word of RIG_BOARDS.
@@ -105,7 +112,7 @@ func (n namedRaw) each(kind string, at yamlfile.At, visit func(name string, raw 
 		if !raw.Given() {
 			return at.Errorf("%s %s has no keys", kind, name)
 		}
-		if !validName().MatchString(name) {
+		if !validName(name) {
 			return raw.Errorf("%q cannot name a %s; use up to 64 letters, digits, dots, dashes and underscores", name, kind)
 		}
 		if err := visit(name, raw); err != nil {
