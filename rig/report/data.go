@@ -15,7 +15,8 @@ import (
 //
 // Two long lists go with it. "names" starts with the Lines lines of the matrix;
 // rows' own ids follow, where they differ. "rows" has five numbers a row: its
-// line, its name, its origin, its status's rank and its milliseconds.
+// line as a step from the last row's, its name or 0 for its line's, its origin,
+// its status's rank and its milliseconds.
 type pageData struct {
 	Lines      int            `json:"lines"`
 	Targets    []target       `json:"targets"`
@@ -52,9 +53,11 @@ func (p *reportPage) data() error {
 	m := p.matrix
 	d := pageData{Lines: len(m.cases), Targets: m.targets, Details: map[int]detail{}, Findings: p.findingLines(), Recordings: p.recordings}
 	var ids []string
+	var line int32
 	p.raw(`<script id="data" type="application/json">{"rows":[`)
 	for i := range m.rows {
-		row, name := &m.rows[i], int(m.caseOf[i])
+		row, name, step := &m.rows[i], 0, m.caseOf[i]-line
+		line += step
 		if row.Key != "" {
 			name, ids = len(m.cases)+len(ids), append(ids, row.ID())
 		}
@@ -66,7 +69,7 @@ func (p *reportPage) data() error {
 			d.Origins = append(d.Origins, o)
 		}
 		text := p.out.AvailableBuffer()
-		for j, n := range [...]int{int(m.caseOf[i]), name, len(d.Origins) - 1, row.Status.Rank(), int(min(math.Round(row.Seconds*1000), math.MaxInt32))} {
+		for j, n := range [...]int{int(step), name, len(d.Origins) - 1, row.Status.Rank(), int(min(math.Round(row.Seconds*1000), math.MaxInt32))} {
 			if i+j > 0 {
 				text = append(text, ',')
 			}

@@ -7,6 +7,10 @@
   const STATUSES = ["error", "skip", "pass", "blocked", "error", "fail"];
   const [LINE, NAME, ORIGIN, RANK, MILLISECONDS, FIELDS] = [0, 1, 2, 3, 4, 5];
   const rowCount = data.rows.length / FIELDS;
+  for (let at = 0, line = 0; at < data.rows.length; at += FIELDS) {
+    data.rows[at + LINE] = line += data.rows[at + LINE];
+    data.rows[at + NAME] ||= line;
+  }
   /** @type {(row: number, which: number) => number} */
   const field = (row, which) => data.rows[row * FIELDS + which];
   /** @param {number} row */
@@ -18,16 +22,22 @@
   const first = new Int32Array(data.lines).fill(-1);
   const next = new Int32Array(rowCount);
   const trouble = new Uint8Array(data.lines);
-  /** @type {Map<Status, number>} */
-  const totals = new Map();
+  const counts = STATUSES.map(() => 0);
+  const bad = STATUSES.map(isBad);
   for (let row = rowCount - 1; row >= 0; row--) {
     const line = field(row, LINE);
+    const rank = field(row, RANK);
     next[row] = first[line];
     first[line] = row;
-    if (isBad(statusOf(row))) trouble[line] = Math.max(trouble[line], field(row, RANK));
-    totals.set(statusOf(row), (totals.get(statusOf(row)) ?? 0) + 1);
+    if (bad[rank] && rank > trouble[line]) trouble[line] = rank;
+    counts[rank]++;
   }
-  const order = Array.from(trouble.keys()).sort((a, b) => trouble[b] - trouble[a]);
+  /** @type {Map<Status, number>} */
+  const totals = new Map();
+  STATUSES.forEach((status, rank) => counts[rank] && totals.set(status, (totals.get(status) ?? 0) + counts[rank]));
+  const byTrouble = STATUSES.map(() => /** @type {number[]} */ ([]));
+  for (let line = 0; line < data.lines; line++) byTrouble[trouble[line]].push(line);
+  const order = byTrouble.reduce((rest, worse) => worse.concat(rest));
 
   /** @param {number} line */
   function rowsOf(line) {
