@@ -24,7 +24,6 @@ var commands = []struct {
 		initCommand,
 		runCommand,
 		listCommand,
-		// run
 		packCommand,
 		qualifyCommand,
 	}},
@@ -32,7 +31,6 @@ var commands = []struct {
 		discoverCommand,
 		doctorCommand,
 		imageCommand,
-		// bench
 		powerCommand,
 		resetCommand,
 		flashCommand,
@@ -50,7 +48,6 @@ var commands = []struct {
 		captureCommand,
 		traceCommand,
 		multicastCommand,
-		// traffic
 	}},
 	{"Work with results:", []func() *cobra.Command{
 		judgeCommand,
@@ -59,7 +56,6 @@ var commands = []struct {
 		diffCommand,
 		historyCommand,
 		pruneCommand,
-		// results
 	}},
 	{"Share benches:", []func() *cobra.Command{
 		serveCommand,
