@@ -100,7 +100,7 @@ manual: Is the LED lit?`
 
 	t.fit(1, goodUnit)
 	t.start(batch...)
-	t.sees("Not tested gpio-loopback.*Operator: $", "Sam\r")
+	t.sees("Not tested gpio-loopback.*Operator: $", "OP-1\r")
 	// The scanner sends CR and LF, and a key that is hit during the test answers nothing.
 	swap("The power is off", 1, goodUnit, "A1\r\nn\r")
 	answer("maybe\r")
@@ -114,7 +114,7 @@ manual: Is the LED lit?`
 	answer("\x03")
 	t.ends(130, "NOT TESTED: A5.*1 of 4 units passed, yield 25%")
 
-	batch = append(batch, "--operator", "Kim")
+	batch = append(batch, "--operator", "OP-2")
 	t.start(batch...)
 	swap("Resuming batch lot-42: 1 of 4", 5, unflashableUnit, "A5\r")
 	swap("no target.*NOT PASSED: A5", 6, unflashableUnit, "A6\r")

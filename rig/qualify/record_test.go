@@ -151,7 +151,7 @@ func TestTheCertificateInABrowser(t *testing.T) {
 		},
 	}
 	path := filepath.Join(t.TempDir(), pageFile)
-	if err := os.WriteFile(path, certificate(r, []*Record{{Test: 2, Outcome: Passed, Operator: "Sam"}}), 0o600); err != nil {
+	if err := os.WriteFile(path, certificate(r, []*Record{{Test: 2, Outcome: Passed, Operator: "OP-1"}}), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	p := browser.Open(t, path)
