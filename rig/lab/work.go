@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 
-	"hilrig/devices/console"
 	"hilrig/rig"
 	"hilrig/rig/control"
 	"hilrig/rig/lab/wire"
@@ -113,6 +112,9 @@ func (r Reply) Write(w io.Writer) error {
 	return err
 }
 
+// maxChunk is far above any one read of a console.
+const maxChunk = 8 << 20
+
 // ReadReply reads what Write wrote.
 func ReadReply(from *bufio.Reader) (r Reply, err error) {
 	line, err := from.ReadBytes('\n')
@@ -121,7 +123,7 @@ func ReadReply(from *bufio.Reader) (r Reply, err error) {
 	}
 	if err != nil || r.Chunk == nil {
 		return r, err
-	} else if r.Size < 0 || r.Size > console.HistoryBytes {
+	} else if r.Size < 0 || r.Size > maxChunk {
 		return r, fmt.Errorf("the agent sent a piece of console output of %d bytes", r.Size)
 	}
 	r.Chunk.Data = make([]byte, r.Size)
