@@ -93,7 +93,7 @@ linters:
         lab:
           list-mode: lax
           files: ["${config-path}/rig/lab/**", "!$test"]
-          allow: [hilrig/captures, hilrig/firmware, hilrig/profiles/yamlfile, hilrig/rig$, hilrig/rig/action, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/history, hilrig/rig/lab, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
+          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/profiles/yamlfile, hilrig/rig$, hilrig/rig/action, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/history, hilrig/rig/lab, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
           deny: *module
         fixtures:
           list-mode: lax
