@@ -31,9 +31,10 @@ type emulator struct {
 	// answers holds the replies to requests, and the end of each reset that we asked for.
 	answers chan message
 	// live is true from the end of start-up until kill, when an ending is news.
-	live  atomic.Bool
-	ended chan struct{}
-	why   error // set once ended is closed
+	live   atomic.Bool
+	exited atomic.Bool // from before Wiring.Died is told
+	ended  chan struct{}
+	why    error // set once ended is closed
 }
 
 type request struct {
@@ -100,7 +101,7 @@ func (e *emulator) watch(died func(error)) {
 	}
 	exit, err := e.process.Wait()
 	e.why = errors.Join(explain(exit, e.stderr.String()), err)
-	if e.live.Load() && died != nil {
+	if e.exited.Store(true); e.live.Load() && died != nil {
 		died(e.why)
 	}
 	close(e.ended)
@@ -129,14 +130,13 @@ func explain(exit host.Exit, stderr string) error {
 
 // broken is why QEMU has ended, unless it still runs or the firmware locked up.
 func (e *emulator) broken() error {
-	select {
-	case <-e.ended:
-		if !errors.Is(e.why, ErrLockup) {
-			return e.why
-		}
-	default:
+	if !e.exited.Load() {
+		return nil
 	}
-	return nil
+	if <-e.ended; errors.Is(e.why, ErrLockup) {
+		return nil
+	}
+	return e.why
 }
 
 // call makes one request. One that was sent is always waited for, so that its
