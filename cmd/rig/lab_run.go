@@ -132,7 +132,7 @@ func (r *runFlags) leave(inLab *client.Run, p *plan.Plan, folder *evidence.Folde
 	} else if r.asJSON {
 		return printJSON(os.Stdout, map[string]string{"run": r.ID})
 	}
-	fmt.Fprintln(os.Stderr, "The lab has the run; fetch it with: rig status", r.ID, "--wait")
+	fmt.Fprintln(os.Stderr, "The lab has the run; fetch it with: rig status", r.ID, "--follow")
 	fmt.Println(r.ID)
 	return nil
 }

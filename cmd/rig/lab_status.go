@@ -26,18 +26,18 @@ func statusCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "status [RUN]",
 		Short: "Show a lab's boards, queue and runs, or wait for one run and fetch it",
-		Long: "Show a lab's boards, queue and runs, or one run. With --wait or --out, wait for that run to end, fetch\n" +
+		Long: "Show a lab's boards, queue and runs, or one run. With --follow or --out, wait for that run to end, fetch\n" +
 			"its folder, and exit as rig run would have.",
-		Example: "  rig status --lab laptop.lab\n  rig status 20270108-020000-1a2b3c --wait --lab laptop.lab",
+		Example: "  rig status --lab laptop.lab\n  rig status 20270108-020000-1a2b3c --follow --lab laptop.lab",
 		Args:    exactly("[RUN]"),
 	}
-	wait := c.Flags().Bool("wait", false, "wait for the run, and fetch it")
+	wait := c.Flags().Bool("follow", false, "wait for the run, and fetch it")
 	r.outputFlags(c)
 	c.Flags().Lookup("json").Usage = "print the answer as JSON; for a run that is fetched, results.json"
 	return runInLab(c, func(ctx context.Context, in *client.Client, args []string) error {
 		fetch := *wait || r.out != "" || r.rows
 		if fetch && len(args) == 0 {
-			return errors.New("RUN is missing; --wait, --out and --rows are for one run")
+			return errors.New("RUN is missing; --follow, --out and --rows are for one run")
 		} else if fetch {
 			return r.fetch(ctx, in, args[0])
 		}
