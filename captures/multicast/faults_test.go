@@ -123,7 +123,8 @@ var switchFaults = []fault{
 		setUp: "tx ethtool -K eth0 tx off; rule sw bridge forward 'udp dport 5000 udp checksum set 0x1234'"},
 	{name: "unicast mac", setUp: "rule sw bridge forward 'udp dport 5000 ether daddr set 02:00:00:00:00:63'", cause: "wrong_mac", listen: true, needsRoot: true},
 	{name: "slow querier", setUp: "querier mcast_query_interval 12500 mcast_startup_query_count 1", change: wait(expiry), cause: "membership_expired", listen: true},
-	{name: "old reports refused", cause: "version_mismatch", change: wait(400 * time.Millisecond), manual: true, setUp: "querier mcast_membership_interval 6000;" + oldVersion +
+	// A query that came before the version was forced would get a new report, late.
+	{name: "old reports refused", cause: "version_mismatch", change: wait(400 * time.Millisecond), manual: true, setUp: oldVersion + "querier mcast_membership_interval 6000;" +
 		"rule sw bridge prerouting 'igmp type membership-report-v2 drop'; rule sw bridge prerouting 'icmpv6 type mld-listener-report drop'"},
 	{name: "all reports refused", cause: "reports_blocked",
 		setUp: "querier mcast_membership_interval 6000; rule sw bridge prerouting 'iifname prx meta l4proto { igmp, icmpv6 } drop'"},

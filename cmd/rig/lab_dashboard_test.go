@@ -46,6 +46,12 @@ func newLabDesk(t *testing.T) *labnet.Machine {
 	return m
 }
 
+// runHere makes a run, and waits for the server to have unpacked its copy.
+func runHere(t *testing.T, m *labnet.Machine, status int, args ...string) {
+	m.Start(append([]string{"run", "p.yaml", "--lab", labnet.LabFile}, args...)...).Ends(status)
+	labnet.Until(t, "the run to end", func() bool { return !m.State().Runs[0].Ended.IsZero() })
+}
+
 func invited(t *testing.T, m *labnet.Machine, role string) lab.Pass {
 	m.Start("invite", role+"1", "--role", role, "--out", role+".lab").Ends(0)
 	pass, err := lab.ReadPass(m.Path(role + ".lab"))
@@ -60,9 +66,9 @@ func TestDashboardInABrowser(t *testing.T) {
 	m := newLabDesk(t)
 	server, site := serveHere(m)
 	invited(t, m, "viewer")
-	m.Start("run", "p.yaml", "--lab", labnet.LabFile).Ends(0)
+	runHere(t, m, 0)
 	for range 2 {
-		m.Start("run", "p.yaml", "--lab", labnet.LabFile, "--set", "want=goodbye").Ends(1)
+		runHere(t, m, 1, "--set", "want=goodbye")
 	}
 	p := browser.Open(t, site+"/history")
 	shows := func(name, selector string, texts ...string) {
@@ -150,7 +156,7 @@ func TestDashboardAdmitsOnlyMembers(t *testing.T) {
 	m := newLabDesk(t)
 	_, site := serveHere(m, "--dashboard", "0.0.0.0:0")
 	viewer, agent := invited(t, m, "viewer"), invited(t, m, "agent")
-	m.Start("run", "p.yaml", "--lab", labnet.LabFile).Ends(0)
+	runHere(t, m, 0)
 	run := "/runs/" + m.State().Runs[0].ID
 	site = regexp.MustCompile(`^https://.*:`).ReplaceAllString(site, "https://localhost:")
 	trusted := x509.NewCertPool()
@@ -216,7 +222,7 @@ func TestServerPrunesOnlyWhenToldAndAtStartUp(t *testing.T) {
 	m := newLabDesk(t)
 	server, _ := serveHere(m)
 	for range 3 {
-		m.Start("run", "p.yaml", "--lab", labnet.LabFile).Ends(0)
+		runHere(t, m, 0)
 	}
 	newest := m.State().Runs[0].ID
 	for _, step := range []struct {
