@@ -63,7 +63,8 @@ func Start(lab *server.Server, config Config) (*Dashboard, error) {
 			return nil, fmt.Errorf("dashboard: read the certificate: %w", err)
 		}
 		d.URL, d.Fingerprint = "https://"+listener.Addr().String(), fmt.Sprintf("%x", sha256.Sum256(certificate.Certificate[0]))
-		listener = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}})
+		// It offers no HTTP/2, which would be more code for strangers to reach.
+		listener = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}})
 	}
 	d.web = &http.Server{
 		Handler: d.routes(), ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
