@@ -167,6 +167,7 @@ func (r *Receiver) Join(source netip.Addr) {
 }
 
 func (r *Receiver) startCount() {
+	<-time.After(stackSlack) // so that the kernel's counters, read before now, cover all that is counted
 	r.evidence.Host, r.evidence.Start = r.Host, time.Now()
 	r.window.from.Store(r.evidence.Start.UnixNano())
 }
