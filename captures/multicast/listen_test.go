@@ -3,6 +3,7 @@ package multicast
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -97,6 +98,15 @@ func listen(t *testing.T, l Listening) Evidence {
 
 // verifyByListening requires the diagnosis from a foreign sender and no switch.
 func (f fault) verifyByListening(t *testing.T, p Path) {
+	// A child that another test is starting may still hold the last check's socket, which would pass for an application's.
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(t, host.InNetNS(p.To.NetNS, func() error {
+		return host.Until(ctx, func() bool {
+			table, _ := os.ReadFile("/proc/thread-self/net/" + p.Flow.family("udp", "udp6"))
+			return !strings.Contains(string(table), fmt.Sprintf(":%04X ", p.Flow.Group.Port()))
+		})
+	}))
 	stop := foreignSender(t, p.From.NetNS, p.From.Interface, p.Flow, p.Burst)
 	defer stop()
 	listening := Listening{On: p.To, Flow: p.Flow, For: listenFor, Join: true, Promiscuous: true}
@@ -218,9 +228,9 @@ func TestListenPassively(t *testing.T) {
 			}))
 		},
 		"a neighbour's join hides a wrong source": func(t *testing.T, l lan.LAN) {
-			foreignSender(t, l.Sender, "eth0", flow, DefaultBurst())
 			application(t, l.Receiver, flow, func(a *app) { a.join("eth0") })
 			application(t, l.Receiver, flow, func(a *app) { a.bindPort(); a.joinFor("eth0", a.own.Next()) })
+			foreignSender(t, l.Sender, "eth0", flow, DefaultBurst()) // last, or one could be queued between the bind and the join
 			atReceiver("wrong_source").verify(t, listen(t, passive(l)))
 		},
 		"an unwanted second sender is no loss": func(t *testing.T, l lan.LAN) {
