@@ -10,7 +10,9 @@ ARCHES ?= amd64 arm64
 build: needs-build
 	$(GO) build -ldflags '-X main.revision=$(REVISION)' -o bin/rig ./cmd/rig
 
-install: build
+# It builds nothing, as root may have no Go, and would own what it built.
+install:
+	@test -x bin/rig || { echo "Run make first, without sudo." >&2; exit 2; }
 	install -D bin/rig $(DESTDIR)$(PREFIX)/bin/rig
 
 demo: needs-demo build
