@@ -271,8 +271,8 @@ func TestSendAlone(t *testing.T) {
 	}
 }
 
+// It runs alone, as a child that another test is starting would hold its closed sockets for a moment.
 func TestEcho(t *testing.T) {
-	t.Parallel()
 	l := lan.New(t, "")
 	for _, family := range []int{4, 6} {
 		for _, unicast := range []bool{false, true} {
