@@ -246,7 +246,7 @@ func TestListenPassively(t *testing.T) {
 			fault{cause: "loop_off", where: AtSender}.verify(t, listen(t, passive(l)))
 		},
 		"reports blocked": func(t *testing.T, l lan.LAN) {
-			l.Run(t, "querier; rule rx inet output 'meta l4proto igmp drop'")
+			l.Run(t, "querier; sw bridge link set dev prx mcast_flood off; rule rx inet output 'meta l4proto igmp drop'") // a new querier floods at first
 			foreignSender(t, l.Sender, "eth0", flow, DefaultBurst())
 			application(t, l.Receiver, flow, (*app).healthy)
 			listening := passive(l)
