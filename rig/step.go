@@ -22,6 +22,8 @@ type Step struct {
 	// Case names what begins, unless that is a Part: setup or finally.
 	Case string `json:"case,omitempty"`
 	Part string `json:"part,omitempty"`
+	// Aside is true if that case does not look at the boards, so that what their consoles show meanwhile is the next one's.
+	Aside bool `json:"aside,omitempty"`
 	// At is the file and line, and the iteration if there is one.
 	At     string  `json:"at,omitempty"`
 	Limits []Bound `json:"limits,omitempty"`

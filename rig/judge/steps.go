@@ -17,6 +17,7 @@ type script struct {
 	screens []*screen
 	parts   []*part // in the order in which they began
 	running *part   // never nil: between parts it is one with no name
+	next    *part   // while a case that is aside runs, the part that takes the consoles' news
 	void    *entry
 	damage  error // why some evidence could not be read
 }
@@ -70,20 +71,24 @@ func (j *Judge) Observe(e *rig.Event) (groups map[string]string, ok bool) {
 		p.overhear(e.Observation)
 		return nil, !p.bad()
 	}
+	watching := cmp.Or(s.next, p)
 	for _, screen := range s.screens {
 		if cause := screen.take(step); cause != nil {
-			screen.downSince = p
-			p.suffer(cause)
+			screen.downSince = watching
+			watching.suffer(cause)
 		}
 		if !step.Struck { // or its answer may be from before a restart that the journal has first
 			screen.noteAnswer(e.Observation)
 		}
-		screen.moveSkips(p)
+		screen.moveSkips(watching)
 	}
 	switch step.Mark {
 	case rig.Began:
 		// A crash just before a case, as at boot, is that case's.
-		if step.Part == "finally" {
+		if step.Aside {
+			s.next = p
+		}
+		if step.Aside || step.Part == "finally" {
 			p = &part{}
 			s.begin(p)
 		}
@@ -91,7 +96,7 @@ func (j *Judge) Observe(e *rig.Event) (groups map[string]string, ok bool) {
 	case rig.Ended:
 		s.end(p)
 	case rig.Missed:
-		p.gap = cmp.Or(p.gap, step.Fault)
+		watching.gap = cmp.Or(watching.gap, step.Fault)
 	case rig.Performed:
 		groups = s.perform(p, step, cmp.Or(e.Observation, &rig.Observation{}))
 	}
@@ -211,10 +216,14 @@ func (e *entry) addSkips(skips []string) {
 
 func (s *script) end(p *part) {
 	p.ended = true
-	s.begin(&part{})
 	if broken := p.holdToLimits(); broken != nil && !p.bad() {
 		p.reason, p.detail = broken.Reason, broken.Detail
 	}
+	if s.next != nil {
+		s.running, s.next = s.next, nil
+		return
+	}
+	s.begin(&part{})
 	p.mindGap()
 	for _, screen := range s.screens {
 		switch {

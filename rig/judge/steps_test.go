@@ -48,6 +48,32 @@ func TestABannerAfterAnAnswerIsAResetUnlessAFaultOvertookIt(t *testing.T) {
 	}
 }
 
+func TestABootThatFailsIsNeverTheFaultOfACaseThatIsAside(t *testing.T) {
+	events := []rig.Step{
+		{Mark: rig.Began, Case: "flash", Aside: true}, {Mark: rig.Performed, Checks: true}, {Mark: rig.Ended},
+		{Mark: rig.Began, Case: "boot"}, {Mark: rig.Performed, Checks: true}, {Mark: rig.Ended},
+	}
+	for text, want := range map[string]rig.Reason{ztestFailed: rig.Assertion, "E: >>> ZEPHYR FATAL ERROR 0: CPU exception on CPU 0\nE: Halting system": rig.Crash} {
+		for moment := range events {
+			job := &rig.Job{Criteria: rig.Criteria{Format: rig.FormatSteps, Cases: []string{"flash", "boot"}}, Consoles: []rig.ConsoleLog{{Board: "b"}}}
+			job.Ending.How = rig.Stopped
+			j := fed(t, job.Criteria, "")
+			if err := j.Follow(job, nil); err != nil {
+				t.Fatal(err)
+			}
+			for i := range events {
+				if i == moment {
+					fmt.Fprintln(j.Console(0), text)
+				}
+				j.Observe(&rig.Event{Step: &events[i]})
+			}
+			if rows := j.Results(job); len(rows) != 2 || rows[0].Status != rig.Pass || rows[1].Reason != want {
+				t.Errorf("%s before event %d gave %+v", want, moment, rows)
+			}
+		}
+	}
+}
+
 func TestWhatCountsAsANumber(t *testing.T) {
 	for text, want := range map[string]float64{"12": 12, " -1.5e3 ": -1500, "0xFF": 255, "010": 10} {
 		if n, ok := numeric(text); !ok || n != want {

@@ -71,6 +71,8 @@ type Step struct {
 	Needs  []string `yaml:"-" json:"needs,omitempty"`
 	// Proof is true if a wrong answer means a wrong image.
 	Proof bool `yaml:"-" json:"proof,omitempty"`
+	// Aside is true for a case that does not look at the boards: a crash meanwhile is the next case's.
+	Aside bool `yaml:"-" json:"aside,omitempty"`
 	// Fault, if set, is why a case will not run. Its row gets that reason.
 	Fault *rig.Fault `yaml:"-" json:"fault,omitempty"`
 	// Call is a check that whoever made the plan performs, such as a question

@@ -101,7 +101,9 @@ func (s *setup) addOwnChecks() error {
 		identity.Steps = slices.Insert(identity.Steps, 0, theirs)
 		cases[at] = identity
 	}
-	cases = slices.Insert(cases, 0, own(flashCheck))
+	flash := own(flashCheck)
+	flash.Aside = true // the firmware is already booting
+	cases = slices.Insert(cases, 0, flash)
 	for i := range s.Manual {
 		cases = append(cases, own(manualName(i)))
 		s.main.Timeout += s.plan.Timeout // a person's time is not the unit's

@@ -200,7 +200,7 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 	}
 	defer s.lend(&s.callOff, callOff)()
 	s.j.noteBeginning(time.Now(), title, step.Name)
-	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Limits: limits})
+	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Aside: step.Aside, Limits: limits})
 	if inner := *step; err != nil {
 		s.tell(&turn{Step: step}, &rig.Observation{Action: "step", Summary: "not begun", Started: time.Now(), Fault: faultOf(err, rig.Prepare)})
 	} else {
