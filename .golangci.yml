@@ -57,7 +57,7 @@ linters:
           deny: *module
         words-only:
           list-mode: lax
-          files: ["${config-path}/rig/judge/**", "${config-path}/rig/evidence/**", "${config-path}/rig/action/**", "!$test"]
+          files: ["${config-path}/rig/judge/**", "${config-path}/rig/evidence/**", "!$test"]
           allow: [hilrig/rig$]
           deny: *module
         bench:
@@ -68,17 +68,17 @@ linters:
         control:
           list-mode: lax
           files: ["${config-path}/rig/control/**", "!$test"]
-          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/rig$, hilrig/rig/action, hilrig/rig/bench]
+          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/rig$, hilrig/rig/bench]
           deny: *module
         plan:
           list-mode: lax
           files: ["${config-path}/rig/plan/**", "!$test"]
-          allow: [hilrig/firmware, hilrig/profiles, hilrig/rig$, hilrig/rig/action]
+          allow: [hilrig/firmware, hilrig/profiles, hilrig/rig$, hilrig/rig/control, hilrig/rig/judge]
           deny: *module
         run:
           list-mode: lax
           files: ["${config-path}/rig/run/**", "!$test"]
-          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/rig$, hilrig/rig/action, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/judge, hilrig/rig/plan]
+          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/rig$, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/judge, hilrig/rig/plan]
           deny: *module
         results:
           list-mode: lax
@@ -88,12 +88,12 @@ linters:
         qualify:
           list-mode: lax
           files: ["${config-path}/rig/qualify/**", "!$test"]
-          allow: [hilrig/devices$, hilrig/firmware, hilrig/profiles, hilrig/rig$, hilrig/rig/action, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
+          allow: [hilrig/devices$, hilrig/firmware, hilrig/profiles, hilrig/rig$, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
           deny: *module
         lab:
           list-mode: lax
           files: ["${config-path}/rig/lab/**", "!$test"]
-          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/profiles/yamlfile, hilrig/rig$, hilrig/rig/action, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/history, hilrig/rig/lab, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
+          allow: [hilrig/captures, hilrig/devices, hilrig/firmware, hilrig/profiles/yamlfile, hilrig/rig$, hilrig/rig/bench, hilrig/rig/control, hilrig/rig/evidence, hilrig/rig/history, hilrig/rig/lab, hilrig/rig/plan, hilrig/rig/report, hilrig/rig/run]
           deny: *module
         fixtures:
           list-mode: lax

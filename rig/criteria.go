@@ -1,8 +1,5 @@
 package rig
 
-// Formats lists the output formats that a profile or `rig judge` may name.
-var Formats = []string{"ztest", "gtest", "unity", "tap", "go", "junit", "checks", "rows"}
-
 // Formats that only a plan gives.
 const (
 	// FormatPatterns passes once Criteria.Patterns have all matched.

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 	"hilrig/rig/control"
 )
@@ -43,7 +42,7 @@ func (o *captureFlags) withRadios(ctx context.Context, names []string, use func(
 	}
 	return o.reach.hold(ctx, control.Request{Devices: o.radios}, func(h *control.Hold) error {
 		for _, name := range o.radios {
-			if _, err := h.Do(ctx, action.Action{Radio: &action.Radio{Name: name, Channel: o.channel}}); err != nil {
+			if _, err := h.Do(ctx, control.Action{Radio: &control.Radio{Name: name, Channel: o.channel}}); err != nil {
 				return err
 			}
 		}

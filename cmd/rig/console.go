@@ -13,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
@@ -106,7 +105,7 @@ func (t *terminal) run(ctx context.Context, s control.Session) error {
 // forward sends standard input to the board. The end of a pipe leaves the console open.
 func (t *terminal) forward(ctx context.Context, s control.Session) error {
 	if t.reset {
-		if _, err := s.Do(ctx, action.Action{Reset: &action.Reset{Board: t.board}}); err != nil {
+		if _, err := s.Do(ctx, control.Action{Reset: &control.Reset{Board: t.board}}); err != nil {
 			return err
 		}
 	}

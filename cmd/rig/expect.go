@@ -4,12 +4,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
 func expectCommand() *cobra.Command {
-	var a action.Expect
+	var a control.Expect
 	c := &cobra.Command{
 		Use:     "expect BOARD [PATTERN]",
 		Short:   "Wait for a line on a board's console, and print it",
@@ -17,9 +16,9 @@ func expectCommand() *cobra.Command {
 		Args:    exactly("BOARD", "[PATTERN]"),
 	}
 	waitFlags(c, &a.Never, &a.Within)
-	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	return runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		a.Board, a.Output = args[0], optional(args, 1)
-		return action.Action{Expect: &a}, onBoards(a.Board), nil
+		return control.Action{Expect: &a}, onBoards(a.Board), nil
 	})
 }
 
@@ -29,5 +28,5 @@ func waitFlags(c *cobra.Command, never *string, within *rig.Duration) {
 }
 
 func withinFlag(c *cobra.Command, within *rig.Duration) {
-	c.Flags().Var(spanFlag{within}, "within", "how long to wait (default "+action.DefaultWithin.String()+")")
+	c.Flags().Var(spanFlag{within}, "within", "how long to wait (default "+control.DefaultWithin.String()+")")
 }

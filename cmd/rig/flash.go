@@ -10,7 +10,6 @@ import (
 
 	"hilrig/firmware/flash"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
@@ -24,9 +23,9 @@ func flashCommand() *cobra.Command {
 	addressFlag(c, &address)
 	verbose := c.Flags().BoolP("verbose", "v", false, "show the flasher's output even when it succeeds")
 	var log bytes.Buffer
-	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	return runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		path, err := filepath.Abs(args[1]) // the controller may be in another folder
-		a := action.Flash{Board: args[0], Firmware: path, Address: address}
+		a := control.Flash{Board: args[0], Firmware: path, Address: address}
 		request := onBoards(a.Board)
 		request.Log = &log
 		live := isTerminal(os.Stderr) && !*verbose
@@ -44,7 +43,7 @@ func flashCommand() *cobra.Command {
 				fmt.Fprint(os.Stderr, printable(log.String()))
 			}
 		}
-		return action.Action{Flash: &a}, request, err
+		return control.Action{Flash: &a}, request, err
 	})
 }
 

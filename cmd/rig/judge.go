@@ -26,7 +26,7 @@ func judgeCommand() *cobra.Command {
 	}
 	job := rig.Job{ID: "log", Attempt: 1, Target: "log", Kind: rig.Host, Ending: rig.Ending{How: rig.Stopped}}
 	criteria := &job.Criteria
-	formats := strings.Join(rig.Formats, ", ")
+	formats := strings.Join(judge.Formats(), ", ")
 	c.Flags().StringVar(&criteria.Format, "format", "", "the output's `format`: "+formats)
 	exit := c.Flags().Uint8("exit", 0, "the program's exit `status`; 128+N is signal N")
 	c.Flags().StringVar(&criteria.RunID, "run-id", "", "the build's RunID, the `id` that ztest must print")
@@ -38,7 +38,7 @@ func judgeCommand() *cobra.Command {
 		switch {
 		case criteria.Format == "":
 			return fmt.Errorf("judge: name the log's format with --format: %s", formats)
-		case !slices.Contains(rig.Formats, criteria.Format):
+		case !slices.Contains(judge.Formats(), criteria.Format):
 			return fmt.Errorf("judge: unknown format %q; use one of %s", criteria.Format, formats)
 		case criteria.RunID != "" && criteria.Format != "ztest":
 			return errors.New("judge: only ztest prints a RunID; drop --run-id")

@@ -3,12 +3,11 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
 func lineCommand() *cobra.Command {
-	var a action.Line
+	var a control.Line
 	c := &cobra.Command{
 		Use:     "line BOARD NAME [on|off|pulse]",
 		Short:   "Drive, read or time one of a board's lines",
@@ -19,8 +18,8 @@ func lineCommand() *cobra.Command {
 	c.Flags().StringVar(&a.Expect, "expect", "", "wait for the line to be in this `state`, on or off")
 	c.Flags().IntVar(&a.Edges, "edges", 0, "wait for this `number` of changes, and time them")
 	withinFlag(c, &a.Within)
-	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	return runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		a.Board, a.Name, a.State = args[0], args[1], optional(args, 2)
-		return action.Action{Line: &a}, onBoards(a.Board), nil
+		return control.Action{Line: &a}, onBoards(a.Board), nil
 	})
 }

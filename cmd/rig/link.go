@@ -5,12 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
 func linkCommand() *cobra.Command {
-	var a action.Link
+	var a control.Link
 	c := &cobra.Command{
 		Use:     "link NIC [up|down]",
 		Short:   "Change one of the bench's NICs, or read it",
@@ -29,9 +28,9 @@ func linkCommand() *cobra.Command {
 	flags.Var(onOffFlag{&a.Promiscuous}, "promiscuous", "receive every frame")
 	flags.Var(onOffFlag{&a.Carrier}, "carrier", "wait for a carrier, or for none")
 	withinFlag(c, &a.Within)
-	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	return runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		a.NIC, a.State = args[0], optional(args, 1)
-		return action.Action{Link: &a}, control.Request{Devices: []string{a.NIC}}, nil
+		return control.Action{Link: &a}, control.Request{Devices: []string{a.NIC}}, nil
 	})
 }
 

@@ -3,12 +3,11 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
 func measureCommand() *cobra.Command {
-	var a action.Measure
+	var a control.Measure
 	c := &cobra.Command{
 		Use:     "measure BOARD",
 		Short:   "Measure a board's mean and peak current, and the charge that it draws",
@@ -17,8 +16,8 @@ func measureCommand() *cobra.Command {
 	}
 	c.Flags().Var(spanFlag{&a.For}, "for", "the length of the window (default 1s)")
 	c.Flags().Var(spanFlag{&a.Last}, "last", "look back this far instead, in a run that captures the current")
-	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	return runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		a.Board = args[0]
-		return action.Action{Measure: &a}, onBoards(a.Board), nil
+		return control.Action{Measure: &a}, onBoards(a.Board), nil
 	})
 }

@@ -11,13 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 	"hilrig/rig/control"
 )
 
 func radioCommand() *cobra.Command {
-	var a action.Radio
+	var a control.Radio
 	c := &cobra.Command{
 		Use:   "radio [RADIO [on|off]]",
 		Short: "List the bench's radios, or change one, or send a frame",
@@ -33,9 +32,9 @@ func radioCommand() *cobra.Command {
 	flags.StringVar(&a.Send, "send", "", "transmit this frame, in `hex` and without its checksum")
 	flags.IntVar(&a.Count, "count", 0, "send it this many `times` (default 1)")
 	flags.Var(spanFlag{&a.Interval}, "interval", "the time from one frame to the next")
-	verb := runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	verb := runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		a.Name, a.State = args[0], optional(args, 1)
-		return action.Action{Radio: &a}, control.Request{Devices: []string{a.Name}}, nil
+		return control.Action{Radio: &a}, control.Request{Devices: []string{a.Name}}, nil
 	}).RunE
 	c.RunE = func(c *cobra.Command, args []string) error {
 		if flags.Changed("channel") {
@@ -48,7 +47,7 @@ func radioCommand() *cobra.Command {
 			return verb(c, args)
 		} else if flags.Changed("lab") {
 			return errors.New("name the radio; rig status --json lists each agent's devices")
-		} else if a != (action.Radio{}) {
+		} else if a != (control.Radio{}) {
 			return errors.New("name the radio to change; rig radio lists them")
 		}
 		return listRadios(c.Context(), flags.Lookup("bench").Value.String(), flags.Lookup("json").Value.String() == "true")
@@ -74,7 +73,7 @@ func listRadios(ctx context.Context, path string, asJSON bool) error {
 		r := listedRadio{Name: name, Driver: b.Radios[name].Driver}
 		atOnce := reach{bench: path, wait: time.Nanosecond}
 		if err := atOnce.session(ctx, control.Request{Devices: []string{name}}, func(s control.Session) error {
-			o, err := s.Do(ctx, action.Action{Radio: &action.Radio{Name: name}})
+			o, err := s.Do(ctx, control.Action{Radio: &control.Radio{Name: name}})
 			r.Summary, r.Values = o.Summary, o.Values
 			return err
 		}); err != nil {

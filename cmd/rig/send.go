@@ -3,12 +3,11 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 )
 
 func sendCommand() *cobra.Command {
-	var a action.Send
+	var a control.Send
 	c := &cobra.Command{
 		Use:     "send BOARD LINE",
 		Short:   "Type a line on a board's console, and wait for its reply",
@@ -18,8 +17,8 @@ func sendCommand() *cobra.Command {
 	c.Flags().StringVar(&a.Expect, "expect", "", "wait for a line after the echo that matches this `pattern`, and print it")
 	c.Flags().Var(spanFlag{&a.Every}, "every", "send the line again at this interval")
 	waitFlags(c, &a.Never, &a.Within)
-	return runVerb(c, func(args []string) (action.Action, control.Request, error) {
+	return runVerb(c, func(args []string) (control.Action, control.Request, error) {
 		a.Board, a.Line = args[0], args[1]
-		return action.Action{Send: &a}, onBoards(a.Board), nil
+		return control.Action{Send: &a}, onBoards(a.Board), nil
 	})
 }

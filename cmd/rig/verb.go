@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 	"hilrig/rig/lab/client"
 )
@@ -88,7 +87,7 @@ func (r *reach) session(ctx context.Context, request control.Request, use func(c
 
 // runVerb makes c a command that performs one action and prints what was
 // observed. prepare turns its arguments into the action and what that needs.
-func runVerb(c *cobra.Command, prepare func(args []string) (action.Action, control.Request, error)) *cobra.Command {
+func runVerb(c *cobra.Command, prepare func(args []string) (control.Action, control.Request, error)) *cobra.Command {
 	r, asJSON := reachFlags(c).withLabFlag(c), jsonFlag(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
 		a, request, err := prepare(args)

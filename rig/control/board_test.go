@@ -11,11 +11,10 @@ import (
 
 	"hilrig/firmware/flash"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
-func power(state string) action.Action { return action.Action{Power: &action.Power{State: state}} }
+func power(state string) Action { return Action{Power: &Power{State: state}} }
 
 func wantEvents(t *testing.T, p *played, want ...string) {
 	t.Helper()
@@ -60,7 +59,7 @@ func TestOnlyOutputFromAfterThisFlashCounts(t *testing.T) {
 			if output, err := readUntil(t, boot.Console, "done new\n"); output != "*** Booting new\ndone new\n" {
 				t.Fatalf("read %q, %v", output, err)
 			}
-			do(t, h, action.Action{Expect: &action.Expect{Output: "done new", Never: "old"}})
+			do(t, h, Action{Expect: &Expect{Output: "done new", Never: "old"}})
 		})
 	}
 }
@@ -84,7 +83,7 @@ func TestAPowerCycleIsProved(t *testing.T) {
 		if o := do(t, h, power("cycle")); o.Values["proof"] != proof {
 			t.Errorf("got %+v, want the proof %q", o, proof)
 		}
-		do(t, h, action.Action{Expect: &action.Expect{Output: "done old", Never: "stale"}})
+		do(t, h, Action{Expect: &Expect{Output: "done old", Never: "stale"}})
 		must(t, h.Release())
 		wantEvents(t, p, "power off", "power on", "power off")
 	}
@@ -132,13 +131,13 @@ func TestResetWithABootMode(t *testing.T) {
 	p.withLine(bench.ResetLine)
 	p.withLine("boot")
 	h := holdOne(t, controllerOf(p), Want{})
-	do(t, h, action.Action{Reset: &action.Reset{Mode: "boot"}})
+	do(t, h, Action{Reset: &Reset{Mode: "boot"}})
 	wantEvents(t, p, "boot on", "reset on", "reset off", "boot off")
 
 	// An interrupted pulse must not leave the board held in reset.
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := h.Do(ctx, action.Action{Line: &action.Line{Name: "reset", State: "pulse", For: rig.Duration(time.Hour)}})
+	_, err := h.Do(ctx, Action{Line: &Line{Name: "reset", State: "pulse", For: rig.Duration(time.Hour)}})
 	wantFault(t, err, rig.Interrupted, "dk")
 	wantEvents(t, p, "reset on", "reset off")
 }
@@ -147,7 +146,7 @@ func TestLinesAreReadAndTimed(t *testing.T) {
 	p := play(t, "dk")
 	led := p.withLine("led")
 	h := holdOne(t, controllerOf(p), Want{})
-	_, err := h.Do(t.Context(), action.Action{Line: &action.Line{Name: "led", Expect: "on", Within: 1}})
+	_, err := h.Do(t.Context(), Action{Line: &Line{Name: "led", Expect: "on", Within: 1}})
 	wantFault(t, err, rig.Timeout, "it stayed off")
 
 	led.edges <- time.Now().Add(-time.Hour)
@@ -156,7 +155,7 @@ func TestLinesAreReadAndTimed(t *testing.T) {
 	for _, ms := range []time.Duration{0, 100, 400, 520} {
 		led.edges <- start.Add(ms * time.Millisecond)
 	}
-	m := do(t, h, action.Action{Line: &action.Line{Name: "led", Edges: 4}}).Measurements
+	m := do(t, h, Action{Line: &Line{Name: "led", Edges: 4}}).Measurements
 	if len(m) != 3 || m[1].Name != "led.on_time" || math.Abs(m[1].Value-0.11) > 1e-9 || m[2].Value != 0.3 {
 		t.Fatalf("got %+v", m)
 	}
@@ -169,7 +168,7 @@ func TestADeadBoardLeavesThePool(t *testing.T) {
 	c := controllerOf(dead, twin)
 	h := holdOne(t, c, Want{})
 	dead.with(func() { dead.dead = true; dead.unplug() })
-	_, err := h.Do(t.Context(), action.Action{Expect: &action.Expect{Output: "x"}})
+	_, err := h.Do(t.Context(), Action{Expect: &Expect{Output: "x"}})
 	wantFault(t, err, rig.Console, "dead: the console went away")
 	must(t, h.Release())
 	dead.history()
@@ -232,7 +231,7 @@ func TestAClientSharesTheHoldAndItsJournal(t *testing.T) {
 		}
 		return nil
 	}))
-	if _, err := client.Do(t.Context(), action.Action{Reset: &action.Reset{Board: "other"}}); err == nil || errors.As(err, new(*rig.Fault)) {
+	if _, err := client.Do(t.Context(), Action{Reset: &Reset{Board: "other"}}); err == nil || errors.As(err, new(*rig.Fault)) {
 		t.Errorf("a mistake gave %#v", err)
 	}
 	must(t, h.Release())
@@ -263,12 +262,12 @@ func TestAWaitAcrossAGapProvesNothing(t *testing.T) {
 	h := holdOne(t, controllerOf(p), Want{})
 	p.with(func() { p.unplug(); p.plug() })
 	must(t, h.boards[0].stream.Load().Connected(t.Context(), 1))
-	for _, wait := range []action.Expect{{Never: "FATAL"}, {Output: "ready"}} {
+	for _, wait := range []Expect{{Never: "FATAL"}, {Output: "ready"}} {
 		wait.Within = rig.Duration(time.Millisecond)
-		_, err := h.Do(t.Context(), action.Action{Expect: &wait})
+		_, err := h.Do(t.Context(), Action{Expect: &wait})
 		wantFault(t, err, rig.Console, "so the wait proves nothing")
 	}
 	p.with(func() { p.print("ready\n") })
-	do(t, h, action.Action{Expect: &action.Expect{Output: "ready"}})
-	do(t, h, action.Action{Expect: &action.Expect{Never: "FATAL", Within: rig.Duration(time.Millisecond)}})
+	do(t, h, Action{Expect: &Expect{Output: "ready"}})
+	do(t, h, Action{Expect: &Expect{Never: "FATAL", Within: rig.Duration(time.Millisecond)}})
 }

@@ -12,7 +12,6 @@ import (
 	"hilrig/firmware/flash"
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
@@ -48,7 +47,29 @@ func (h *Hold) Boot(ctx context.Context, role string, f *firmware.Firmware, log 
 	return &Boot{done.verified, done.notes, &Console{board: b, reader: s.From(done.start)}}, nil
 }
 
-func (b *board) doFlash(ctx context.Context, a *action.Flash, o *rig.Observation) error {
+// Flash writes firmware to a board, and starts it.
+type Flash struct {
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
+	// Firmware is the path of an image or a build folder, on the controller's machine.
+	Firmware string `json:"firmware" yaml:"firmware" is:"path"`
+	// Address places an image that holds none.
+	Address *uint64 `json:"address,omitempty" yaml:"address"`
+}
+
+func (Flash) ShortKey() string { return "firmware" }
+
+func (f Flash) Check() error {
+	if f.Firmware == "" {
+		return errors.New("firmware is missing")
+	}
+	return nil
+}
+
+func (f Flash) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return onBoard(ctx, h, f.Board, &f, o, (*board).doFlash)
+}
+
+func (b *board) doFlash(ctx context.Context, a *Flash, o *rig.Observation) error {
 	o.Summary = "flash " + a.Firmware
 	var f *firmware.Firmware
 	var err error

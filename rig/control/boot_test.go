@@ -12,7 +12,6 @@ import (
 	"hilrig/firmware/zephyr"
 	images "hilrig/fixtures/firmware"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
@@ -57,7 +56,7 @@ func wantFault(t *testing.T, err error, reason rig.Reason, text string) {
 	}
 }
 
-func do(t testing.TB, h Session, a action.Action) rig.Observation {
+func do(t testing.TB, h Session, a Action) rig.Observation {
 	t.Helper()
 	o, err := h.Do(t.Context(), a)
 	if err != nil {
@@ -79,11 +78,11 @@ func TestBootShowsOnlyTheNewImage(t *testing.T) {
 			t.Fatalf("%s: verified by %q, %v:\n%s", c.image, boot.Verified, err, output)
 		}
 	}
-	do(t, h, action.Action{Expect: &action.Expect{Output: "^ready$"}})
-	do(t, h, action.Action{Send: &action.Send{Line: "store 41", Expect: "stored"}})
-	do(t, h, action.Action{Power: &action.Power{State: "cycle"}})
-	do(t, h, action.Action{Expect: &action.Expect{Output: "ready"}})
-	if o := do(t, h, action.Action{Send: &action.Send{Line: "load", Expect: `value (?P<n>\d+)`}}); o.Values["n"] != "41" {
+	do(t, h, Action{Expect: &Expect{Output: "^ready$"}})
+	do(t, h, Action{Send: &Send{Line: "store 41", Expect: "stored"}})
+	do(t, h, Action{Power: &Power{State: "cycle"}})
+	do(t, h, Action{Expect: &Expect{Output: "ready"}})
+	if o := do(t, h, Action{Send: &Send{Line: "load", Expect: `value (?P<n>\d+)`}}); o.Values["n"] != "41" {
 		t.Fatalf("after a power cycle: %+v", o)
 	}
 }

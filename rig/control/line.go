@@ -12,7 +12,6 @@ import (
 	"hilrig/devices/console"
 	"hilrig/devices/host"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
@@ -62,7 +61,50 @@ func (b *board) pulse(ctx context.Context, name string, width time.Duration, end
 	return cmp.Or(b.setLine(ctx, name, false), b.lineFault(ctx, name, context.Cause(ctx)))
 }
 
-func (b *board) doLine(ctx context.Context, a *action.Line, o *rig.Observation) error {
+// Line drives one of a board's lines, or watches it. With only a name, it reads the line.
+type Line struct {
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
+	Name  string `json:"name" yaml:"name"`
+	// State is on (active), off or pulse.
+	State string `json:"state,omitempty" yaml:"state"`
+	// For is the width of a pulse, in place of the bench's.
+	For rig.Duration `json:"for,omitempty" yaml:"for"`
+	// Expect waits for the line to be on or off.
+	Expect string `json:"expect,omitempty" yaml:"expect"`
+	// Edges waits for that many changes, and times them.
+	Edges  int          `json:"edges,omitempty" yaml:"edges"`
+	Within rig.Duration `json:"within,omitempty" yaml:"within"`
+}
+
+// MaxEdges limits Line.Edges.
+const MaxEdges = 100_000
+
+func (Line) ShortKey() string { return "name" }
+
+func (l Line) Checks() bool { return l.Expect != "" || l.Edges != 0 }
+
+func (l Line) Check() error {
+	waits := l.Checks()
+	switch {
+	case l.Name == "":
+		return errors.New("name is missing")
+	case l.State != "" && waits, l.Expect != "" && l.Edges != 0:
+		return errors.New("give only one of state, expect and edges")
+	case l.For != 0 && l.State != "pulse":
+		return errors.New("for applies only to a pulse")
+	case l.Within != 0 && !waits:
+		return errors.New("within needs expect or edges")
+	case l.Edges < 0 || l.Edges > MaxEdges:
+		return errors.New("edges must be from 1 to 100000")
+	}
+	return cmp.Or(oneOf("state", l.State, "", "on", "off", "pulse"), oneOf("expect", l.Expect, "", "on", "off"))
+}
+
+func (l Line) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return onBoard(ctx, h, l.Board, &l, o, (*board).doLine)
+}
+
+func (b *board) doLine(ctx context.Context, a *Line, o *rig.Observation) error {
 	o.Summary = "line " + a.Name
 	line, err := b.line(ctx, a.Name, b.hold.request.ByHand && (a.State == "on" || a.State == "off"))
 	if err != nil {
@@ -104,7 +146,7 @@ func (b *board) doLine(ctx context.Context, a *action.Line, o *rig.Observation) 
 }
 
 // timeEdges measures the time to the first edge, and the mean time spent in each state after it.
-func (b *board) timeEdges(ctx context.Context, line devices.Line, a *action.Line, o *rig.Observation) error {
+func (b *board) timeEdges(ctx context.Context, line devices.Line, a *Line, o *rig.Observation) error {
 	var last time.Time
 	spent, spells := map[bool]time.Duration{}, map[bool]int{}
 	for seen := 0; seen < a.Edges; {

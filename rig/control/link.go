@@ -11,10 +11,51 @@ import (
 	"hilrig/devices/console"
 	"hilrig/devices/nic"
 	"hilrig/rig"
-	"hilrig/rig/action"
 )
 
-func (h *Hold) doLink(ctx context.Context, a *action.Link, o *rig.Observation) error {
+// Link changes a NIC of the bench. With only a NIC, it reads it. Power comes
+// first, then the settings, then the wait for the carrier.
+type Link struct {
+	NIC string `json:"nic" yaml:"nic" is:"device"`
+	// Power is on, off or cycle, for a USB NIC that has a switch.
+	Power string `json:"power,omitempty" yaml:"power"`
+	// State is up or down.
+	State string `json:"state,omitempty" yaml:"state"`
+	MTU   int    `json:"mtu,omitempty" yaml:"mtu"`
+	// Address is added, with its prefix length.
+	Address       string `json:"address,omitempty" yaml:"address"`
+	RemoveAddress string `json:"remove_address,omitempty" yaml:"remove_address"`
+	VLAN          int    `json:"vlan,omitempty" yaml:"vlan"`
+	RemoveVLAN    int    `json:"remove_vlan,omitempty" yaml:"remove_vlan"`
+	Multicast     *bool  `json:"multicast,omitempty" yaml:"multicast"`
+	AllMulticast  *bool  `json:"all_multicast,omitempty" yaml:"all_multicast"`
+	Promiscuous   *bool  `json:"promiscuous,omitempty" yaml:"promiscuous"`
+	// Carrier waits for there to be one, or none.
+	Carrier *bool        `json:"carrier,omitempty" yaml:"carrier"`
+	Within  rig.Duration `json:"within,omitempty" yaml:"within"`
+}
+
+func (Link) ShortKey() string { return "nic" }
+
+func (l Link) Checks() bool { return l.Carrier != nil }
+
+func (l Link) Check() error {
+	switch {
+	case l.NIC == "":
+		return errors.New("nic is missing")
+	case l.Within != 0 && l.Carrier == nil:
+		return errors.New("within needs carrier")
+	case l.Power == "off" && l != Link{NIC: l.NIC, Power: l.Power}:
+		return errors.New("a NIC with its power off takes no other change")
+	}
+	return cmp.Or(oneOf("state", l.State, "", "up", "down"), oneOf("power", l.Power, "", "on", "off", "cycle"))
+}
+
+func (l Link) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return h.doLink(ctx, &l, o)
+}
+
+func (h *Hold) doLink(ctx context.Context, a *Link, o *rig.Observation) error {
 	change := nic.Change{
 		MTU: a.MTU, VLAN: a.VLAN, RemoveVLAN: a.RemoveVLAN,
 		Addresses: strings.Fields(a.Address), RemoveAddresses: strings.Fields(a.RemoveAddress),
@@ -45,7 +86,7 @@ func (h *Hold) doLink(ctx context.Context, a *action.Link, o *rig.Observation) e
 		return fault(rig.Prepare, err)
 	}
 	if a.Carrier != nil {
-		within := cmp.Or(a.Within, action.DefaultWithin)
+		within := cmp.Or(a.Within, DefaultWithin)
 		late := fmt.Errorf("waited %s", within)
 		limited, cancel := context.WithTimeoutCause(ctx, time.Duration(within), late)
 		defer cancel()
@@ -77,7 +118,7 @@ func powerLink(ctx context.Context, n *nic.NIC, power string, offTime time.Durat
 }
 
 // askedOfLink words the changes that an action asks for.
-func askedOfLink(a *action.Link) string {
+func askedOfLink(a *Link) string {
 	var asked []string
 	add := func(given bool, what string) {
 		if given {

@@ -1,9 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,7 +16,6 @@ import (
 	"hilrig/devices"
 	"hilrig/devices/meter"
 	"hilrig/rig"
-	"hilrig/rig/action"
 )
 
 const (
@@ -78,7 +79,7 @@ func (b *board) startMeter(ctx context.Context) (*metering, error) {
 	}
 	reading, cancel := context.WithCancel(context.Background())
 	m := &metering{ended: make(chan struct{}), began: first.Time, windows: map[*meter.Window]bool{}}
-	m.history.Keep, m.stop = time.Duration(action.MaxLast)+time.Second, func() { cancel(); <-m.ended }
+	m.history.Keep, m.stop = time.Duration(MaxLast)+time.Second, func() { cancel(); <-m.ended }
 	go func() {
 		defer close(m.ended)
 		defer device.Close()
@@ -130,7 +131,44 @@ func (m *metering) wait(ctx context.Context, d time.Duration) error {
 	}
 }
 
-func (b *board) doMeasure(ctx context.Context, a *action.Measure, o *rig.Observation) error {
+// Measure reads a board's meter over a window of time.
+type Measure struct {
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
+	// For is a window that starts now.
+	For rig.Duration `json:"for,omitempty" yaml:"for"`
+	// Last is a window that ends now, in a current that is being recorded.
+	Last rig.Duration `json:"last,omitempty" yaml:"last"`
+}
+
+const (
+	// DefaultWindow is how long a Measure lasts when it names no time.
+	DefaultWindow = rig.Duration(time.Second)
+	// MaxLast limits Measure.Last.
+	MaxLast = rig.Duration(time.Minute)
+	// CurrentCapture, in a suite's capture, stands for the meters of its boards.
+	CurrentCapture = "current"
+)
+
+func (Measure) ShortKey() string { return "for" }
+
+// Window is the length of the window.
+func (m Measure) Window() time.Duration { return time.Duration(cmp.Or(m.For, m.Last, DefaultWindow)) }
+
+func (m Measure) Check() error {
+	switch {
+	case m.For != 0 && m.Last != 0:
+		return errors.New("give for or last, not both")
+	case m.Last > MaxLast:
+		return errors.New("last can be at most 1m; measure a longer window with for")
+	}
+	return nil
+}
+
+func (m Measure) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return onBoard(ctx, h, m.Board, &m, o, (*board).doMeasure)
+}
+
+func (b *board) doMeasure(ctx context.Context, a *Measure, o *rig.Observation) error {
 	window := a.Window()
 	o.Summary = fmt.Sprint("current over ", window)
 	m, done, err := b.useMeter(ctx)
@@ -160,14 +198,7 @@ func (b *board) doMeasure(ctx context.Context, a *action.Measure, o *rig.Observa
 	total := w.Total()
 	gap := max(w.Gap, total.First.Sub(from), from.Add(window).Sub(total.Last))
 	o.Summary += fmt.Sprintf(", from %d readings at most %v apart", total.Count, gap.Round(100*time.Microsecond))
-	o.Values = map[string]string{"readings": fmt.Sprint(total.Count), "gap": fmt.Sprintf("%.6f", gap.Seconds())}
-	o.Measurements = []rig.Measurement{
-		{Name: "current", Value: total.Mean(), Unit: "A"},
-		{Name: "peak_current", Value: max(total.Max, -total.Min), Unit: "A"},
-		{Name: "charge", Value: total.Mean() * window.Seconds(), Unit: "C"},
-		{Name: "voltage", Value: total.Volts(), Unit: "V"},
-		{Name: "min_voltage", Value: total.MinVolts, Unit: "V"},
-	}
+	o.Values, o.Measurements = meterFigures(total, window, gap)
 	if !recorded {
 		o.Series = seriesOf(w)
 	}
@@ -176,6 +207,25 @@ func (b *board) doMeasure(ctx context.Context, a *action.Measure, o *rig.Observa
 		return b.meterFault(ctx, fmt.Errorf("the current flows backwards, at %.3g A; swap the wires at the shunt", total.Mean()))
 	}
 	return nil
+}
+
+func meterFigures(total meter.Span, window, gap time.Duration) (map[string]string, []rig.Measurement) {
+	return map[string]string{"readings": fmt.Sprint(total.Count), "gap": fmt.Sprintf("%.6f", gap.Seconds())}, []rig.Measurement{
+		{Name: "current", Value: total.Mean(), Unit: "A"},
+		{Name: "peak_current", Value: max(total.Max, -total.Min), Unit: "A"},
+		{Name: "charge", Value: total.Mean() * window.Seconds(), Unit: "C"},
+		{Name: "voltage", Value: total.Volts(), Unit: "V"},
+		{Name: "min_voltage", Value: total.MinVolts, Unit: "V"},
+	}
+}
+
+// Takes names all that a limit may apply to.
+func (Measure) Takes() (names []string) {
+	values, measurements := meterFigures(meter.Span{}, 0, 0)
+	for _, m := range measurements {
+		names = append(names, m.Name)
+	}
+	return slices.AppendSeq(names, maps.Keys(values))
 }
 
 func seriesOf(w *meter.Window) []rig.Sample {

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -12,17 +13,63 @@ import (
 	"hilrig/captures/packet"
 	"hilrig/devices"
 	"hilrig/rig"
-	"hilrig/rig/action"
 )
 
 // answerTime is how long a board has to echo the last datagram, or to answer a query.
 const answerTime = rig.Duration(time.Second)
 
-func (h *Hold) doMulticast(ctx context.Context, a *action.Multicast, o *rig.Observation) error {
+// Multicast sends numbered datagrams to a group, and counts those that a board
+// sends back. With Query it asks who is a member instead.
+type Multicast struct {
+	From string `json:"from" yaml:"from" is:"device"`
+	// Group is ADDRESS:PORT.
+	Group    string       `json:"group" yaml:"group"`
+	Count    int          `json:"count,omitempty" yaml:"count"`
+	Size     int          `json:"size,omitempty" yaml:"size"`
+	Interval rig.Duration `json:"interval,omitempty" yaml:"interval"`
+	TTL      int          `json:"ttl,omitempty" yaml:"ttl"`
+	MaxLost  int          `json:"max_lost,omitempty" yaml:"max_lost"`
+	// Never turns the check round: no datagram may come back.
+	Never bool `json:"never,omitempty" yaml:"never"`
+	// Within is how long to wait after the last datagram, or how long a query gives members to answer.
+	Within rig.Duration `json:"within,omitempty" yaml:"within"`
+	// Query sends one general IGMP or MLD query, in the group's family.
+	Query bool `json:"query,omitempty" yaml:"query"`
+}
+
+// DefaultCount is how many datagrams a Multicast sends when it names no number.
+const DefaultCount = 20
+
+func (m Multicast) Checks() bool { return !m.Query }
+
+func (m Multicast) Check() error {
+	group, err := netip.ParseAddrPort(m.Group)
+	switch {
+	case m.From == "":
+		return errors.New("from is missing; name the NIC to send from")
+	case !unfilled(m.Group) && (err != nil || !group.Addr().IsMulticast() || group.Port() == 0):
+		return fmt.Errorf("group must be a multicast address and a port, such as 239.1.1.1:5000, not %q", m.Group)
+	case m.Query && m != Multicast{From: m.From, Group: m.Group, Within: m.Within, Query: true}:
+		return errors.New("a query takes only from, group and within")
+	case min(m.Count, m.Size, m.TTL, m.MaxLost) < 0:
+		return errors.New("count, size, ttl and max_lost cannot be negative")
+	case m.Never && m.MaxLost > 0:
+		return errors.New("give never or max_lost, not both")
+	case m.MaxLost >= cmp.Or(m.Count, DefaultCount):
+		return errors.New("max_lost must be below count, or the step could not fail")
+	}
+	return nil
+}
+
+func (m Multicast) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return h.doMulticast(ctx, &m, o)
+}
+
+func (h *Hold) doMulticast(ctx context.Context, a *Multicast, o *rig.Observation) error {
 	flow, err := multicast.ParseFlow(a.Group, "")
 	usual, within := multicast.DefaultBurst(), time.Duration(cmp.Or(a.Within, answerTime))
 	burst := multicast.Burst{
-		Count: cmp.Or(a.Count, action.DefaultCount), Size: cmp.Or(a.Size, usual.Size),
+		Count: cmp.Or(a.Count, DefaultCount), Size: cmp.Or(a.Size, usual.Size),
 		Interval: cmp.Or(time.Duration(a.Interval), usual.Interval), TTL: cmp.Or(a.TTL, usual.TTL),
 	}
 	if err = cmp.Or(err, burst.Check()); err != nil {
@@ -35,7 +82,7 @@ func (h *Hold) doMulticast(ctx context.Context, a *action.Multicast, o *rig.Obse
 	}
 	from := multicast.Endpoint{NetNS: n.NetNS(), Interface: n.Interface()}
 	// What is sent before the carrier is back goes nowhere, through no fault of the board's.
-	limited, cancel := context.WithTimeout(ctx, time.Duration(action.DefaultWithin))
+	limited, cancel := context.WithTimeout(ctx, time.Duration(DefaultWithin))
 	defer cancel()
 	if err := n.AwaitCarrier(limited, true); err != nil {
 		return blame(ctx, rig.Prepare, fmt.Errorf("%s: nothing was sent: %w", a.From, err))

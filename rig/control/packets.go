@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -16,13 +17,70 @@ import (
 	"hilrig/captures/packet"
 	"hilrig/devices"
 	"hilrig/rig"
-	"hilrig/rig/action"
 )
 
 // frameLag is how late a tap may hand a frame over.
 const frameLag = 100 * time.Millisecond
 
-func (h *Hold) doPackets(ctx context.Context, a *action.Packets, o *rig.Observation) error {
+// Packets waits for frames on a NIC or a radio that is being captured. It sees
+// those since the last action that did something, apart from any that the same
+// keys have matched. An empty key matches any frame.
+type Packets struct {
+	On string `json:"on" yaml:"on" is:"device"`
+	// Way is in (the default), out or any, as this machine sees it.
+	Way      string `json:"way,omitempty" yaml:"way"`
+	Protocol string `json:"protocol,omitempty" yaml:"protocol"`
+	// Type is query, report or leave on a NIC, and the frame's type on a radio.
+	Type string `json:"type,omitempty" yaml:"type"`
+	// Source and Dest are IP, MAC or radio addresses.
+	Source string `json:"source,omitempty" yaml:"source"`
+	Dest   string `json:"dest,omitempty" yaml:"dest"`
+	// Group is what a membership message is about, or where any other packet goes.
+	Group   string `json:"group,omitempty" yaml:"group"`
+	Port    uint16 `json:"port,omitempty" yaml:"port"`
+	VLAN    uint16 `json:"vlan,omitempty" yaml:"vlan"`
+	Channel *int   `json:"channel,omitempty" yaml:"channel"`
+	// Text and Hex are bytes that the frame holds.
+	Text string `json:"text,omitempty" yaml:"text"`
+	Hex  string `json:"hex,omitempty" yaml:"hex"`
+
+	Count int  `json:"count,omitempty" yaml:"count"`
+	Never bool `json:"never,omitempty" yaml:"never"`
+	// Fresh leaves out the frames from before this action.
+	Fresh  bool         `json:"fresh,omitempty" yaml:"fresh"`
+	Within rig.Duration `json:"within,omitempty" yaml:"within"`
+}
+
+func (Packets) Checks() bool { return true }
+
+// Bytes returns what Hex spells.
+func (p Packets) Bytes() ([]byte, error) { return unhex(p.Hex) }
+
+func unhex(text string) ([]byte, error) {
+	return hex.DecodeString(strings.NewReplacer(" ", "", ":", "").Replace(text))
+}
+
+func (p Packets) Check() error {
+	group, badGroup := netip.ParseAddr(p.Group)
+	_, badHex := p.Bytes()
+	switch {
+	case p.On == "":
+		return errors.New("on is missing; name a NIC or a radio")
+	case p.Count < 0 || p.Never && p.Count > 0:
+		return errors.New("count must be above 0, and cannot go with never")
+	case p.Group != "" && !unfilled(p.Group) && (badGroup != nil || !group.IsMulticast()):
+		return fmt.Errorf("group must be a multicast address with no port, such as 239.1.1.1, not %q", p.Group)
+	case badHex != nil && !unfilled(p.Hex):
+		return fmt.Errorf("hex must be pairs of digits, such as 41 88 0a, not %q", p.Hex)
+	}
+	return cmp.Or(oneOf("way", p.Way, "", "in", "out", "any"), oneOf("protocol", p.Protocol, "", "arp", "icmp", "icmp6", "igmp", "mld", "tcp", "udp"))
+}
+
+func (p Packets) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return h.doPackets(ctx, &p, o)
+}
+
+func (h *Hold) doPackets(ctx context.Context, a *Packets, o *rig.Observation) error {
 	wanted := describeFrames(a)
 	o.Device, o.Summary = a.On, "packets with "+wanted
 	stored, _ := h.listeners.Load(a.On)
@@ -72,7 +130,7 @@ func (h *Hold) doPackets(ctx context.Context, a *action.Packets, o *rig.Observat
 	return nil
 }
 
-func describeFrames(a *action.Packets) string {
+func describeFrames(a *Packets) string {
 	var terms []string
 	for _, term := range [][2]string{
 		{"way", a.Way}, {"protocol", a.Protocol}, {"type", a.Type}, {"source", a.Source}, {"dest", a.Dest}, {"group", a.Group},
@@ -90,7 +148,7 @@ func describeFrames(a *action.Packets) string {
 
 // matcher tests frames against the keys of a packets action.
 type matcher struct {
-	*action.Packets
+	*Packets
 	linkType     uint16
 	bytes        []byte
 	group        netip.Addr
@@ -122,7 +180,7 @@ func (a address) is(ip netip.Addr, mac net.HardwareAddr) bool {
 }
 
 // newMatcher refuses keys that no frame of this link type could match, which would make a never pass.
-func newMatcher(a *action.Packets, linkType uint16) (*matcher, error) {
+func newMatcher(a *Packets, linkType uint16) (*matcher, error) {
 	m := &matcher{Packets: a, linkType: linkType}
 	m.bytes, _ = a.Bytes()                // checked
 	m.group, _ = netip.ParseAddr(a.Group) // likewise

@@ -11,7 +11,6 @@ import (
 	"hilrig/devices"
 	"hilrig/devices/console"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
@@ -36,7 +35,29 @@ func (o *offState) proof() string {
 	return ""
 }
 
-func (b *board) doPower(ctx context.Context, a *action.Power, o *rig.Observation) error {
+// Power switches a board's power, or reads it.
+type Power struct {
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
+	// State is on, off, cycle or status.
+	State string `json:"state" yaml:"state"`
+	// For is how long a cycle stays off, in place of the bench's off_time.
+	For rig.Duration `json:"for,omitempty" yaml:"for"`
+}
+
+func (Power) ShortKey() string { return "state" }
+
+func (p Power) Check() error {
+	if p.For != 0 && p.State != "cycle" {
+		return errors.New("for applies only to a cycle")
+	}
+	return oneOf("state", p.State, "on", "off", "cycle", "status")
+}
+
+func (p Power) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return onBoard(ctx, h, p.Board, &p, o, (*board).doPower)
+}
+
+func (b *board) doPower(ctx context.Context, a *Power, o *rig.Observation) error {
 	b.turn.Lock()
 	defer b.turn.Unlock()
 	o.Summary, o.Values = "power "+a.State, map[string]string{"state": a.State}

@@ -14,7 +14,6 @@ import (
 	"hilrig/devices"
 	"hilrig/devices/console"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
@@ -104,7 +103,61 @@ func (h *Hold) tapRadio(ctx context.Context, name string) (tap devices.Tap, err 
 	return tap, nil
 }
 
-func (h *Hold) doRadio(ctx context.Context, a *action.Radio, o *rig.Observation) error {
+// Radio changes a radio of the bench. With only a name, it reads it. The
+// settings come first, then the frames.
+type Radio struct {
+	Name string `json:"name" yaml:"name" is:"device"`
+	// State is on or off.
+	State   string `json:"state,omitempty" yaml:"state"`
+	Monitor *bool  `json:"monitor,omitempty" yaml:"monitor"`
+	Channel *int   `json:"channel,omitempty" yaml:"channel"`
+	// Frequency is in MHz, and TxPower in dBm.
+	Frequency float64  `json:"frequency,omitempty" yaml:"frequency"`
+	TxPower   *float64 `json:"tx_power,omitempty" yaml:"tx_power"`
+	// Send is a frame in hex, without its checksum, to transmit Count times.
+	Send     string       `json:"send,omitempty" yaml:"send"`
+	Count    int          `json:"count,omitempty" yaml:"count"`
+	Interval rig.Duration `json:"interval,omitempty" yaml:"interval"`
+}
+
+// MaxFrames limits Radio.Count.
+const MaxFrames = 100_000
+
+func (Radio) ShortKey() string { return "name" }
+
+// Frame returns what Send spells.
+func (r Radio) Frame() ([]byte, error) { return unhex(r.Send) }
+
+func (r Radio) Check() error {
+	frame, badHex := r.Frame()
+	switch {
+	case r.Name == "":
+		return errors.New("name is missing")
+	case r.State == "off" && r != Radio{Name: r.Name, State: r.State}:
+		return errors.New("a radio that is off takes no other change")
+	case r.Channel != nil && r.Frequency != 0:
+		return errors.New("give channel or frequency, not both")
+	case r.Channel != nil && (*r.Channel < 0 || *r.Channel > 255):
+		return errors.New("channel must be from 0 to 255")
+	case r.Frequency != 0 && !(r.Frequency >= 100 && r.Frequency <= 7200):
+		return errors.New("frequency is in MHz, from 100 to 7200")
+	case r.TxPower != nil && !(*r.TxPower >= -60 && *r.TxPower <= 40):
+		return errors.New("tx_power is in dBm, from -60 to 40")
+	case r.Send != "" && !unfilled(r.Send) && (badHex != nil || len(frame) == 0):
+		return fmt.Errorf("send must be pairs of hex digits, such as 41 88 0a, not %q", r.Send)
+	case r.Send == "" && (r.Count != 0 || r.Interval != 0):
+		return errors.New("count and interval need send")
+	case r.Count < 0 || r.Count > MaxFrames:
+		return fmt.Errorf("count must be from 1 to %d", MaxFrames)
+	}
+	return oneOf("state", r.State, "", "on", "off")
+}
+
+func (r Radio) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return h.doRadio(ctx, &r, o)
+}
+
+func (h *Hold) doRadio(ctx context.Context, a *Radio, o *rig.Observation) error {
 	change := devices.Tuning{Monitor: a.Monitor, Channel: a.Channel, MHz: a.Frequency, DBm: a.TxPower}
 	if a.State != "" {
 		change.On = new(a.State == "on")
@@ -136,7 +189,7 @@ func (h *Hold) doRadio(ctx context.Context, a *action.Radio, o *rig.Observation)
 	})
 }
 
-func transmit(ctx context.Context, radio devices.Radio, a *action.Radio) error {
+func transmit(ctx context.Context, radio devices.Radio, a *Radio) error {
 	frame, _ := a.Frame() // checked
 	began := time.Now()
 	for i := range max(a.Count, 1) {
@@ -182,7 +235,7 @@ func describeTuning(t devices.Tuning) string {
 }
 
 // checkHearing refuses a never that would pass because the radio is deaf to those frames.
-func (h *Hold) checkHearing(ctx context.Context, a *action.Packets) error {
+func (h *Hold) checkHearing(ctx context.Context, a *Packets) error {
 	entry := h.controller.bench.Radios[a.On]
 	if !a.Never || entry == nil {
 		return nil
@@ -204,7 +257,7 @@ func (h *Hold) checkHearing(ctx context.Context, a *action.Packets) error {
 }
 
 // checkRadioKeys refuses those that no frame of a radio's link type could match.
-func checkRadioKeys(a *action.Packets, linkType uint16) error {
+func checkRadioKeys(a *Packets, linkType uint16) error {
 	types := air.Types(linkType)
 	switch {
 	case a.Protocol != "" || a.Group != "" || a.Port != 0 || a.VLAN != 0:

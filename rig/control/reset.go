@@ -9,14 +9,28 @@ import (
 	"hilrig/devices"
 	"hilrig/devices/console"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 )
 
 // strapTime is how long a boot-mode line stays active after the reset, for the chip to sample it.
 const strapTime = 100 * time.Millisecond
 
-func (b *board) doReset(ctx context.Context, a *action.Reset, o *rig.Observation) (err error) {
+// Reset restarts a board.
+type Reset struct {
+	Board string `json:"board,omitempty" yaml:"board" is:"board"`
+	// Mode names a line, such as boot, that is held active through the reset.
+	Mode string `json:"mode,omitempty" yaml:"mode"`
+}
+
+func (Reset) ShortKey() string { return "board" }
+
+func (Reset) Check() error { return nil }
+
+func (r Reset) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
+	return onBoard(ctx, h, r.Board, &r, o, (*board).doReset)
+}
+
+func (b *board) doReset(ctx context.Context, a *Reset, o *rig.Observation) (err error) {
 	b.turn.Lock()
 	defer b.turn.Unlock()
 	o.Summary = "reset"

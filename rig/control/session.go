@@ -11,7 +11,6 @@ import (
 
 	"hilrig/devices/host"
 	"hilrig/rig"
-	"hilrig/rig/action"
 )
 
 // The variables by which a program under a run or a lease finds its boards.
@@ -24,7 +23,7 @@ const (
 
 // Session is what a hold offers alike in its own process and to a Client.
 type Session interface {
-	Do(ctx context.Context, a action.Action) (rig.Observation, error)
+	Do(ctx context.Context, a Action) (rig.Observation, error)
 	// Watch passes on what a board prints until ctx ends, which is no error. The
 	// first chunk is empty, and says that the watch has begun.
 	Watch(ctx context.Context, board string, each func(Chunk) error) error
@@ -35,9 +34,9 @@ type Session interface {
 // Call is one use of a Session as data: Do if it has an Action, Type if it has
 // Data, and otherwise Watch.
 type Call struct {
-	Action *action.Action `json:"action,omitempty"`
-	Board  string         `json:"board,omitempty"`
-	Data   []byte         `json:"data,omitempty"`
+	Action *Action `json:"action,omitempty"`
+	Board  string  `json:"board,omitempty"`
+	Data   []byte  `json:"data,omitempty"`
 }
 
 // Reply answers a Call. The one that has no Chunk is the last.
@@ -155,7 +154,7 @@ func Serve(s Session, names []string) (env []string, stop func() error, err erro
 // Client is a Session with the hold that is served at this path.
 type Client string
 
-func (c Client) Do(ctx context.Context, a action.Action) (rig.Observation, error) {
+func (c Client) Do(ctx context.Context, a Action) (rig.Observation, error) {
 	reply, err := ask[Reply](ctx, string(c), Call{Action: &a})
 	return reply.Observation, c.outcome(ctx, reply, err)
 }

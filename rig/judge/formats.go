@@ -19,6 +19,9 @@ type parser interface {
 
 // format is one row of the table of formats. At most one of parser and document is set.
 type format struct {
+	name string
+	// planned is true if only a plan gives it.
+	planned  bool
 	parser   func(*Judge) parser
 	document func(*book, io.Reader)
 	// whole is true when the output holds no cases, so the job has one verdict.
@@ -29,19 +32,29 @@ type format struct {
 	final     string
 }
 
-var formats = map[string]format{
-	"":                 {whole: true},
-	"ztest":            {parser: newZtest},
-	"gtest":            {parser: newGtest, fragments: []string{"OK ]", "[  "}, final: "[  PASSED  ] tests."},
-	"unity":            {parser: newUnity, fragments: []string{".c:", "PASS", "FAIL", "IGNORE"}, final: "Tests Failures Ignored"},
-	"tap":              {parser: newTAP, fragments: []string{"ok ", " - "}},
-	"go":               {parser: newGoTest},
-	"junit":            {document: readJUnit},
-	"checks":           {parser: newChecks, fragments: []string{"[P", "SS]", "[F", "IL]"}, final: "/ checks green"},
-	"rows":             {parser: newRows, fragments: []string{"case", "grade"}},
-	rig.FormatPatterns: {parser: newPatterns, whole: true},
-	rig.FormatSteps:    {},
-	rig.FormatListing:  {parser: newListing},
+var formats = []format{
+	{name: "ztest", parser: newZtest},
+	{name: "gtest", parser: newGtest, fragments: []string{"OK ]", "[  "}, final: "[  PASSED  ] tests."},
+	{name: "unity", parser: newUnity, fragments: []string{".c:", "PASS", "FAIL", "IGNORE"}, final: "Tests Failures Ignored"},
+	{name: "tap", parser: newTAP, fragments: []string{"ok ", " - "}},
+	{name: "go", parser: newGoTest},
+	{name: "junit", document: readJUnit},
+	{name: "checks", parser: newChecks, fragments: []string{"[P", "SS]", "[F", "IL]"}, final: "/ checks green"},
+	{name: "rows", parser: newRows, fragments: []string{"case", "grade"}},
+	{name: "", planned: true, whole: true},
+	{name: rig.FormatPatterns, planned: true, parser: newPatterns, whole: true},
+	{name: rig.FormatSteps, planned: true},
+	{name: rig.FormatListing, planned: true, parser: newListing},
+}
+
+// Formats lists the formats that a profile or `rig judge` may name.
+func Formats() (names []string) {
+	for _, f := range formats {
+		if !f.planned {
+			names = append(names, f.name)
+		}
+	}
+	return names
 }
 
 // noteDamage remembers a console line that the format did not accept but that

@@ -54,16 +54,16 @@ type Judge struct {
 
 // New returns a judge for one job. Call Results once in the end, to release it.
 func New(c rig.Criteria) (*Judge, error) {
-	f, ok := formats[c.Format]
-	if !ok {
-		return nil, fmt.Errorf("unknown format %q; use one of %s", c.Format, strings.Join(rig.Formats, ", "))
+	row := slices.IndexFunc(formats, func(f format) bool { return f.name == c.Format })
+	if row < 0 {
+		return nil, fmt.Errorf("unknown format %q; use one of %s", c.Format, strings.Join(Formats(), ", "))
 	}
 	if c.Format == rig.FormatPatterns && len(c.Patterns) == 0 {
 		return nil, fmt.Errorf("format %s needs at least one pattern", c.Format)
 	}
 	c.Firmware = c.Firmware || c.Format == "ztest"
 	c.Report = c.Report && c.Format != ""
-	j := &Judge{criteria: c, format: f}
+	j := &Judge{criteria: c, format: formats[row]}
 	if err := j.compile(); err != nil {
 		return nil, err
 	}
@@ -73,11 +73,11 @@ func New(c rig.Criteria) (*Judge, error) {
 	if c.Firmware {
 		j.firmware = &firmware{}
 	}
-	if f.parser != nil {
-		j.parser = f.parser(j)
+	if j.format.parser != nil {
+		j.parser = j.format.parser(j)
 	}
-	if f.document != nil {
-		j.document = &document{read: func(r io.Reader) { f.document(&j.book, r) }}
+	if j.format.document != nil {
+		j.document = &document{read: func(r io.Reader) { j.format.document(&j.book, r) }}
 	}
 	return j, nil
 }

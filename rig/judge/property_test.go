@@ -127,7 +127,7 @@ func FuzzJudge(f *testing.F) {
 		f.Add(s.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, format := range append([]string{rig.FormatListing}, rig.Formats...) {
+		for _, format := range append([]string{rig.FormatListing}, Formats()...) {
 			rows := trial{criteria: rig.Criteria{Format: format, Firmware: true}, stdout: text, end: segfault}.rows(t)
 			report := rig.NewReport(nil, rows)
 			if _, err := json.Marshal(report); err != nil || report.Verdict == rig.Pass {

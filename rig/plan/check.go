@@ -9,6 +9,7 @@ import (
 
 	"hilrig/profiles/yamlfile"
 	"hilrig/rig"
+	"hilrig/rig/judge"
 )
 
 // maxPorts is the size of the largest block of ports.
@@ -56,7 +57,7 @@ func (s *Suite) checkKeys() error {
 	return cmp.Or(
 		oneOf(s.At, "cpus", &s.CPUs, "shared", "exclusive", "pinned"),
 		oneOf(s.At, "kind", &s.Kind, rig.Host, rig.Simulated, rig.Hardware),
-		oneOf(s.At, "format", &s.Format, rig.Formats...),
+		oneOf(s.At, "format", &s.Format, judge.Formats()...),
 		s.check(s.At),
 	)
 }

@@ -13,7 +13,7 @@ import (
 
 	"hilrig/profiles/yamlfile"
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
 )
 
 // WrittenSteps holds a suite's steps until the parameters are known.
@@ -42,13 +42,13 @@ type Script struct {
 
 // Step is one action, or one of the other keys that do something.
 type Step struct {
-	At            yamlfile.At `yaml:"-" json:"-"`
-	action.Action `yaml:",inline"`
-	Run           *Program `yaml:"run" json:"run,omitempty"`
-	Kill          string   `yaml:"kill" json:"kill,omitempty"`
-	Repeat        *Repeat  `yaml:"repeat" json:"repeat,omitempty"`
-	Inject        *Inject  `yaml:"inject" json:"inject,omitempty"`
-	Steps         []Step   `yaml:"steps" json:"steps,omitempty"`
+	At             yamlfile.At `yaml:"-" json:"-"`
+	control.Action `yaml:",inline"`
+	Run            *Program `yaml:"run" json:"run,omitempty"`
+	Kill           string   `yaml:"kill" json:"kill,omitempty"`
+	Repeat         *Repeat  `yaml:"repeat" json:"repeat,omitempty"`
+	Inject         *Inject  `yaml:"inject" json:"inject,omitempty"`
+	Steps          []Step   `yaml:"steps" json:"steps,omitempty"`
 
 	// Name makes the step a case.
 	Name string `yaml:"name" json:"name,omitempty"`
@@ -158,14 +158,14 @@ func (v Vars) Bounds(limits map[string]Limit) (bounds []rig.Bound, err error) {
 }
 
 // FillAction fills in each of an action's texts, as its kind needs.
-func (s *Suite) FillAction(a action.Action, v Vars) action.Action {
-	return a.Rewrite(func(is action.Text, text string) string {
+func (s *Suite) FillAction(a control.Action, v Vars) control.Action {
+	return a.Rewrite(func(is control.Text, text string) string {
 		switch {
 		case text == "":
 			return ""
-		case is == action.Pattern:
+		case is == control.PatternText:
 			return v.FillPattern(text)
-		case is == action.Path:
+		case is == control.PathText:
 			return s.Path(text, v)
 		}
 		return v.Fill(text)
@@ -235,8 +235,8 @@ func (s *Suite) resolveScript(params Vars) error {
 		}
 		s.Proof.Expect = "" // a step asks for it instead
 		for _, role := range s.Roles() {
-			send := &action.Send{Board: role, Line: proof.Send, Expect: proof.Expect, Within: proof.Within}
-			script.Setup = append(script.Setup, Step{At: s.At.Key("proof"), Action: action.Action{Send: send}, Proof: true})
+			send := &control.Send{Board: role, Line: proof.Send, Expect: proof.Expect, Within: proof.Within}
+			script.Setup = append(script.Setup, Step{At: s.At.Key("proof"), Action: control.Action{Send: send}, Proof: true})
 		}
 	}
 	return s.UseScript(script, params)

@@ -9,7 +9,8 @@ import (
 
 	"hilrig/profiles/yamlfile"
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
+	"hilrig/rig/judge"
 )
 
 // IterationVar names the count of a repeat that gives no other name.
@@ -61,7 +62,7 @@ func (c *stepChecker) step(step *Step) (err error) {
 		return err
 	}
 	given := 0
-	for _, has := range []bool{step.Action != action.Action{}, step.Run != nil, step.Kill != "", step.Call != nil, step.Repeat != nil, step.Inject != nil, len(step.Steps) > 0} {
+	for _, has := range []bool{step.Action != control.Action{}, step.Run != nil, step.Kill != "", step.Call != nil, step.Repeat != nil, step.Inject != nil, len(step.Steps) > 0} {
 		if has {
 			given++
 		}
@@ -178,8 +179,8 @@ func (c *stepChecker) patterns(step *Step, patterns []string) error {
 
 func (c *stepChecker) action(step *Step) error {
 	if err := cmp.Or(
-		c.names(step, step.Texts(action.Plain, action.Pattern, action.Path)...),
-		checkNames(step.At, c.params, nil, step.Texts(action.Board, action.Device)...),
+		c.names(step, step.Texts(control.PlainText, control.PatternText, control.PathText)...),
+		checkNames(step.At, c.params, nil, step.Texts(control.BoardText, control.DeviceText)...),
 	); err != nil {
 		return err
 	}
@@ -190,12 +191,12 @@ func (c *stepChecker) action(step *Step) error {
 	if err := c.fits(step, filled.Lasts()); err != nil {
 		return err
 	}
-	for _, role := range filled.Texts(action.Board) {
+	for _, role := range filled.Texts(control.BoardText) {
 		if err := c.board(step, role); err != nil {
 			return err
 		}
 	}
-	for _, device := range filled.Texts(action.Device) {
+	for _, device := range filled.Texts(control.DeviceText) {
 		if device != "" {
 			c.Script.Devices = addOnce(c.Script.Devices, device)
 		}
@@ -206,10 +207,10 @@ func (c *stepChecker) action(step *Step) error {
 		c.Script.Listen = addOnce(c.Script.Listen, filled.Multicast.From)
 	}
 	if filled.Measure != nil && filled.Measure.Last != 0 {
-		c.Script.Listen = addOnce(c.Script.Listen, action.Current)
+		c.Script.Listen = addOnce(c.Script.Listen, control.CurrentCapture)
 	}
 	step.Checks = filled.Checks()
-	return c.patterns(step, step.Texts(action.Pattern))
+	return c.patterns(step, step.Texts(control.PatternText))
 }
 
 func (c *stepChecker) board(step *Step, role string) error {
@@ -244,7 +245,7 @@ func (c *stepChecker) program(step *Step, p *Program) error {
 		}
 	}
 	texts := slices.Concat(p.Command, slices.Collect(maps.Values(p.Env)), patternsOf(p.Expect), []string{p.Report})
-	return cmp.Or(oneOf(step.At, "format", &p.Format, rig.Formats...), c.names(step, texts...), c.patterns(step, patternsOf(p.Expect)))
+	return cmp.Or(oneOf(step.At, "format", &p.Format, judge.Formats()...), c.names(step, texts...), c.patterns(step, patternsOf(p.Expect)))
 }
 
 // fits refuses a step that can only end as the suite's timeout, for which the firmware would be blamed.

@@ -12,7 +12,7 @@ import (
 	"hilrig/firmware"
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
 )
 
 // harnesses holds, for each of Twister's harnesses, what makes a suite do the same.
@@ -68,8 +68,8 @@ func shellHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
 	}
 	prompt := Literal(regexp.QuoteMeta(s.Scenario.Prompt))
 	enter := func() Step {
-		send := &action.Send{Expect: prompt, Every: rig.Duration(500 * time.Millisecond), Within: s.Timeout}
-		return Step{Where: "the wait for a prompt", Action: action.Action{Send: send}}
+		send := &control.Send{Expect: prompt, Every: rig.Duration(500 * time.Millisecond), Within: s.Timeout}
+		return Step{Where: "the wait for a prompt", Action: control.Action{Send: send}}
 	}
 	// A USB console misses the first prompt, so Enter asks for another. The shell
 	// drops its input just after the first, so only a second shows that it listens.
@@ -79,12 +79,12 @@ func shellHarness(_ *converter, s *Suite, d *zephyr.Definition) error {
 		if err != nil {
 			return err
 		}
-		send := &action.Send{Line: Literal(command.Command), Expect: prompt, Within: s.Timeout}
+		send := &control.Send{Line: Literal(command.Command), Expect: prompt, Within: s.Timeout}
 		where := fmt.Sprintf("the command %q", command.Command)
-		steps = append(steps, Step{Where: where, Action: action.Action{Send: send}})
+		steps = append(steps, Step{Where: where, Action: control.Action{Send: send}})
 		if anything, _ := regexp.MatchString(pattern, ""); !anything {
 			send.Expect, send.Never = Literal("^(?:"+pattern+")"), prompt
-			steps = append(steps, Step{Where: where, Action: action.Action{Expect: &action.Expect{Output: prompt, Within: s.Timeout}}})
+			steps = append(steps, Step{Where: where, Action: control.Action{Expect: &control.Expect{Output: prompt, Within: s.Timeout}}})
 		}
 	}
 	return s.UseScript(&Script{Cases: []Step{{Name: s.Name, Steps: steps}}}, Vars{})

@@ -10,7 +10,6 @@ import (
 	"hilrig/devices"
 	"hilrig/profiles/yamlfile"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/bench"
 	"hilrig/rig/control"
 	"hilrig/rig/plan"
@@ -179,10 +178,10 @@ func flatten(step plan.Step) []plan.Step {
 // lacks says what the fixture is missing for one step, or returns "".
 func (s *setup) lacks(c *check, step plan.Step) string {
 	a, b := c.suite.FillAction(step.Action, s.plan.Params), s.board
-	if roles := a.Texts(action.Board); len(roles) > 0 && roles[0] != "" && roles[0] != b.Name {
+	if roles := a.Texts(control.BoardText); len(roles) > 0 && roles[0] != "" && roles[0] != b.Name {
 		return "" // it is for a background program
 	}
-	devices := a.Texts(action.Device)
+	devices := a.Texts(control.DeviceText)
 	switch {
 	case a.Power != nil && b.Power == nil:
 		return b.Name + " has no power switch"

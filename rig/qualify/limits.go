@@ -122,7 +122,7 @@ func measurable(check plan.Step) (names []string, complete bool) {
 		case step.Expect != nil:
 			names = append(names, step.Expect.Time)
 		case step.Measure != nil:
-			names = append(names, "current", "peak_current", "charge", "voltage", "min_voltage", "readings", "gap")
+			names = append(names, step.Measure.Takes()...)
 		case step.Send == nil && step.Power == nil && step.Reset == nil && step.Call == nil && step.Repeat == nil && step.Steps == nil:
 			complete = false
 		}

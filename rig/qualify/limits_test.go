@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 	"hilrig/rig/plan"
 )
@@ -57,7 +57,7 @@ func TestALimitsFileKeepsTheSideThatItLeavesOpen(t *testing.T) {
 }
 
 func TestALimitOnWhatIsNeverMeasuredIsRefused(t *testing.T) {
-	timed := plan.Step{Action: action.Action{Expect: &action.Expect{Time: "boot_time"}}, Groups: []string{"volts"}}
+	timed := plan.Step{Action: control.Action{Expect: &control.Expect{Time: "boot_time"}}, Groups: []string{"volts"}}
 	for _, c := range []struct {
 		name, want string
 		step       plan.Step
@@ -65,7 +65,7 @@ func TestALimitOnWhatIsNeverMeasuredIsRefused(t *testing.T) {
 		{"boot_time.spread", "", timed},
 		{"volts", "", timed},
 		{"boot_tme", `l.yaml:1: c: unknown measurement "boot_tme"; did you mean "boot_time"?`, timed},
-		{"peak_current", "", plan.Step{Action: action.Action{Measure: &action.Measure{}}}},
+		{"peak_current", "", plan.Step{Action: control.Action{Measure: &control.Measure{}}}},
 		{"time", `l.yaml:1: c: unknown measurement "time"; there are none`, plan.Step{Call: unbound}},
 		{"anything", "", plan.Step{Run: &plan.Program{}}},
 	} {

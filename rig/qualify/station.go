@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 	"hilrig/rig/plan"
@@ -103,7 +102,7 @@ func (st *Station) PowerOff(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = h.Do(ctx, action.Action{Power: &action.Power{State: "off"}})
+	_, err = h.Do(ctx, control.Action{Power: &control.Power{State: "off"}})
 	return errors.Join(err, h.Release())
 }
 

@@ -13,7 +13,6 @@ import (
 	"hilrig/captures"
 	"hilrig/firmware/flash"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 	"hilrig/rig/plan"
 )
@@ -25,7 +24,7 @@ func devicesOf(s *plan.Suite) []string {
 		names = append(names, s.Script.Devices...)
 	}
 	slices.Sort(names)
-	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == control.OwnNIC || name == action.Current })
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == control.OwnNIC || name == control.CurrentCapture })
 }
 
 // Wants maps each role of a suite to the board that it needs. A lone board's role is "".
@@ -167,7 +166,7 @@ func (r *runner) identify(boards map[string]rig.Board) {
 }
 
 func (e *equipment) capture(ctx context.Context, name string) (err error) {
-	if name == action.Current {
+	if name == control.CurrentCapture {
 		if e.stopMeters == nil {
 			e.stopMeters, err = e.RecordCurrent(ctx)
 		}

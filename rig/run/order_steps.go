@@ -13,7 +13,7 @@ import (
 	"hilrig/firmware"
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 	"hilrig/rig/plan"
 )
@@ -64,8 +64,8 @@ func onlyActions(step *plan.Step) error {
 }
 
 // NamesFile reports whether an action would read or write a file of the controller's machine.
-func NamesFile(a action.Action) bool {
-	return slices.ContainsFunc(a.Texts(action.Path), func(path string) bool { return path != "" })
+func NamesFile(a control.Action) bool {
+	return slices.ContainsFunc(a.Texts(control.PathText), func(path string) bool { return path != "" })
 }
 
 // checkScript holds a script to the rules of a profile, since another machine made it.

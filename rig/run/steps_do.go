@@ -14,7 +14,7 @@ import (
 
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
 	"hilrig/rig/plan"
 )
 
@@ -50,7 +50,7 @@ func (s *scenario) steps(ctx context.Context, steps []plan.Step, at place) bool 
 func (s *scenario) step(ctx context.Context, step *plan.Step, at place) bool {
 	if step.Reboots {
 		for _, w := range s.witnesses {
-			if roles := step.Texts(action.Board); len(roles) == 0 || w == s.find(s.j.vars.Fill(roles[0])) {
+			if roles := step.Texts(control.BoardText); len(roles) == 0 || w == s.find(s.j.vars.Fill(roles[0])) {
 				if s.expectBoot(w.name, true); w.console != nil && step.Expect == nil {
 					w.console.Fence()
 				}
@@ -134,8 +134,8 @@ func (s *scenario) do(ctx context.Context, t *turn) (o rig.Observation, err erro
 		return s.flashStep(ctx, a.Flash)
 	}
 	if len(s.j.suite.Script.Devices) > 0 {
-		a = a.Rewrite(func(is action.Text, text string) string {
-			if is != action.Device || text == "" {
+		a = a.Rewrite(func(is control.Text, text string) string {
+			if is != control.DeviceText || text == "" {
 				return text
 			} else if s.Device(text) == "" {
 				err = s.noNIC()
@@ -149,7 +149,7 @@ func (s *scenario) do(ctx context.Context, t *turn) (o rig.Observation, err erro
 	return s.Perform(ctx, a)
 }
 
-func (s *scenario) flashStep(ctx context.Context, a *action.Flash) (rig.Observation, error) {
+func (s *scenario) flashStep(ctx context.Context, a *control.Flash) (rig.Observation, error) {
 	w := s.find(a.Board)
 	o := rig.Observation{Action: "step", Device: w.name, Started: time.Now(), Summary: "run " + a.Firmware}
 	f, err := s.r.load(a.Firmware, zephyr.Options{Address: a.Address})

@@ -14,7 +14,7 @@ import (
 	"hilrig/devices/host"
 	"hilrig/firmware"
 	"hilrig/rig"
-	"hilrig/rig/action"
+	"hilrig/rig/control"
 	"hilrig/rig/evidence"
 	"hilrig/rig/plan"
 )
@@ -58,7 +58,7 @@ func (s *scenario) startNative(ctx context.Context, w *witness, f *firmware.Firm
 	}
 	s.j.Command = []string{f.Native}
 	s.programs[w.role].Use(host.Command{Args: s.j.Command, Dir: dir, Env: slices.Concat(s.environment(), s.j.env, pairs(s.j.suite.Env, s.j.vars))})
-	_, err := s.Do(ctx, action.Action{Power: &action.Power{Board: w.role, State: "on"}})
+	_, err := s.Do(ctx, control.Action{Power: &control.Power{Board: w.role, State: "on"}})
 	return err
 }
 
@@ -111,7 +111,7 @@ func (s *scenario) background(ctx context.Context, run *plan.Program, values pla
 
 // power starts or kills a background program.
 func (s *scenario) power(ctx context.Context, name, state, summary string) (rig.Observation, error) {
-	o, err := s.Perform(ctx, action.Action{Power: &action.Power{Board: name, State: state}})
+	o, err := s.Perform(ctx, control.Action{Power: &control.Power{Board: name, State: state}})
 	o.Summary = summary
 	return o, err
 }

@@ -14,7 +14,6 @@ import (
 
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/wire"
@@ -146,9 +145,9 @@ func (l *Lease) Release() (err error) {
 // Own is a board's or a device's name on the lease's agent.
 func (l *Lease) Own(name string) string { return strings.TrimPrefix(name, l.Agent+"/") }
 
-func (l *Lease) Do(ctx context.Context, a action.Action) (rig.Observation, error) {
-	a = a.Rewrite(func(is action.Text, text string) string {
-		if is == action.Board || is == action.Device {
+func (l *Lease) Do(ctx context.Context, a control.Action) (rig.Observation, error) {
+	a = a.Rewrite(func(is control.Text, text string) string {
+		if is == control.BoardText || is == control.DeviceText {
 			return l.Own(text)
 		}
 		return text

@@ -20,7 +20,6 @@ import (
 	"hilrig/fixtures/labnet"
 	"hilrig/fixtures/sandbox"
 	"hilrig/rig"
-	"hilrig/rig/action"
 	"hilrig/rig/control"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/agent"
@@ -204,12 +203,12 @@ func TestAgentEnforcesLeases(t *testing.T) {
 	s.agent("bench", "b", "c")
 	laptop, other := s.member("laptop", lab.User), s.member("other", lab.AgentRole)
 	l := s.lease(laptop, "b")
-	power := lab.Call{Call: control.Call{Action: &action.Action{Power: &action.Power{State: "off"}}}}
+	power := lab.Call{Call: control.Call{Action: &control.Action{Power: &control.Power{State: "off"}}}}
 	s.refused(call(s.ctx(), lab.ToAgent(s.admin.Server.From, "bench"), "use", lab.Leased[lab.Call]{Ticket: l.Ticket, Request: power}), "not admin's")
-	_, err := l.Do(s.ctx(), action.Action{Reset: &action.Reset{Board: "c"}})
+	_, err := l.Do(s.ctx(), control.Action{Reset: &control.Reset{Board: "c"}})
 	s.refused(err, "c is not held here")
 
-	flash := lab.Call{Call: control.Call{Action: &action.Action{Flash: &action.Flash{Firmware: filepath.Join(t.TempDir(), "on-the-agent.bin")}}}}
+	flash := lab.Call{Call: control.Call{Action: &control.Action{Flash: &control.Flash{Firmware: filepath.Join(t.TempDir(), "on-the-agent.bin")}}}}
 	reply := must(io.ReadAll(must(lab.Use.Stream(s.ctx(), l.Peer, lab.Leased[lab.Call]{Ticket: l.Ticket, Request: flash}))(s)))(s)
 	if !bytes.Contains(reply, []byte("only the firmware that came with")) {
 		t.Errorf("a flash of the agent's own file got %s", reply)

@@ -1,4 +1,4 @@
-package action
+package control
 
 import (
 	"reflect"
@@ -12,11 +12,11 @@ import (
 type Text string
 
 const (
-	Plain   Text = ""
-	Board   Text = "board"   // a role, or a board's name
-	Device  Text = "device"  // a NIC or a radio, which must be held
-	Pattern Text = "pattern" // a regular expression, whose named groups become values
-	Path    Text = "path"
+	PlainText   Text = ""
+	BoardText   Text = "board"   // a role, or a board's name
+	DeviceText  Text = "device"  // a NIC or a radio, which must be held
+	PatternText Text = "pattern" // a regular expression, whose named groups become values
+	PathText    Text = "path"
 )
 
 // Rewrite returns a copy with each of its strings changed, the empty ones too.
@@ -26,7 +26,7 @@ func (a Action) Rewrite(change func(is Text, text string) string) Action {
 		if chosen := all.Field(i); !chosen.IsNil() {
 			keys := reflect.New(chosen.Type().Elem())
 			keys.Elem().Set(chosen.Elem())
-			rewrite(keys.Elem(), Plain, change)
+			rewrite(keys.Elem(), PlainText, change)
 			chosen.Set(keys)
 		}
 	}
@@ -81,5 +81,5 @@ func (a Action) Lasts() rig.Duration {
 	return 0
 }
 
-// open reports whether a text has a ${name} that is yet to be filled in.
-func open(text string) bool { return strings.Contains(text, "${") }
+// unfilled reports whether a text has a ${name} that is yet to be filled in.
+func unfilled(text string) bool { return strings.Contains(text, "${") }

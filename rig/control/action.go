@@ -1,9 +1,7 @@
-// Package action holds the typed actions that a controller performs. A step of
-// a profile, a verb of the command line and a request on a socket are all one
-// of these, spelled the same way.
-package action
+package control
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -18,8 +16,10 @@ import (
 // DefaultWithin is how long an action waits when it names no time.
 const DefaultWithin = rig.Duration(10 * time.Second)
 
-// Action is exactly one of its fields. A Board is a role of the hold, or a
-// board's name; it may be left out when one board is held.
+// Action is the one table of actions, and holds exactly one of its fields. A step
+// of a profile, a verb of the command line and a request on a socket all spell it
+// the same way. A Board is a role of the hold, or a board's name; it may be left
+// out when one board is held.
 type Action struct {
 	Power  *Power  `json:"power,omitempty" yaml:"power"`
 	Reset  *Reset  `json:"reset,omitempty" yaml:"reset"`
@@ -40,6 +40,8 @@ type Keys interface {
 	// Check reports a mistake that shows without a bench. It leaves patterns
 	// alone, since they may hold a ${name} that is filled in later.
 	Check() error
+	// perform fills in the observation's device, summary and values, and returns a Fault for what goes wrong.
+	perform(context.Context, *Hold, *rig.Observation) error
 }
 
 // actionNames has the name of each field of Action.
