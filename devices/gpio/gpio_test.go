@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -80,6 +81,7 @@ func TestOnAKernel(t *testing.T) {
 		t.Run("edges", b.testEdges)
 		t.Run("refusals", b.testRefusals)
 		t.Run("unplug", b.testUnplug)
+		t.Run("kernel's edges", b.testKernelEdges)
 	})
 }
 
@@ -153,14 +155,29 @@ func (b bench) testOpenDrain(t *testing.T) {
 }
 
 func (b bench) testEdges(t *testing.T) {
+	b.followsEdges(t, b.open(t, gpio.Config{Line: "3", Active: "low", Input: true}))
+}
+
+// No other chip of the guest has edges. A child keeps the claim until the
+// guest ends, since this driver cannot release it safely.
+func (b bench) testKernelEdges(t *testing.T) {
+	gpio.PollNoChip()
 	line := b.open(t, gpio.Config{Line: "3", Active: "low", Input: true})
-	reads(t, line, false)
+	b.followsEdges(t, line)
+	keeper := exec.Command("sleep", "infinity")
+	keeper.ExtraFiles = []*os.File{line.Claim()}
+	must(t, keeper.Start())
+}
+
+func (b bench) followsEdges(t *testing.T, line *gpio.Line) {
+	b.Drive(3, low) // which the kernel's driver takes every line to begin with
+	reads(t, line, true)
 	quiet, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
 	if _, _, err := line.Edge(quiet); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("a quiet line gave %v", err)
 	}
-	for _, level := range []bool{low, high} {
+	for _, level := range []bool{high, low} {
 		before := time.Now()
 		b.Drive(3, level)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"periph.io/x/conn/v3/gpio"
@@ -17,8 +16,6 @@ import (
 // replugged is found again.
 type Line struct {
 	config Config
-	// resting is the level from before the first edge.
-	resting atomic.Pointer[gpio.Level]
 
 	mu     sync.Mutex
 	pin    *pin
@@ -96,44 +93,32 @@ func (l *Line) Driven() (driven bool, err error) {
 	return driven, err
 }
 
-// watch has the kernel queue the line's edges, up to 1024.
-func (l *Line) watch() (claim *os.File, err error) {
-	err = l.use("watch", func(p *pin) error {
-		if p.flags&flagOutput != 0 {
-			return errors.New("rig is driving it, so it has no edges to wait for")
-		}
-		var err error
-		if p.flags&flagBothEdges == 0 {
-			var level gpio.Level
-			if level, err = p.level(); err == nil {
-				l.resting.Store(&level)
-				err = p.watch()
-			}
-		}
-		claim = p.claim
-		return err
-	})
-	return claim, err
-}
-
 // Edge returns the oldest edge since its first call that it has not yet
 // returned. Only one goroutine may be in it at a time.
 func (l *Line) Edge(ctx context.Context) (active bool, at time.Time, err error) {
-	claim, err := l.watch()
-	if err != nil {
+	var next edges
+	if err = l.use("watch", func(p *pin) (err error) {
+		if p.flags&flagOutput != 0 {
+			return errors.New("rig is driving it, so it has no edges to wait for")
+		} else if p.edges == nil {
+			p.edges, err = p.watch()
+		}
+		next = p.edges
+		return err
+	}); err != nil {
 		return false, at, err
 	}
-	level, at, err := nextEdge(ctx, claim)
-	if resting := l.resting.Swap(nil); err != nil {
-		l.resting.Store(resting)
-	} else if resting != nil && *resting == level {
-		return l.Edge(ctx) // A driver that polls takes the first level it sees for an edge.
-	}
+	e, err := next(ctx)
 	if err != nil {
 		// An unplugged chip is silent too, and that is no fault of the board.
-		return false, time.Time{}, l.use("watch", func(*pin) error { return err })
+		return false, at, l.use("watch", func(p *pin) error {
+			if !errors.Is(err, ctx.Err()) {
+				p.edges = nil // The next call starts anew.
+			}
+			return err
+		})
 	}
-	return l.invert(bool(level)), at, nil
+	return l.invert(bool(e.level)), e.at, nil
 }
 
 func (l *Line) Close() error {

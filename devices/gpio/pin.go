@@ -1,13 +1,10 @@
 package gpio
 
 import (
-	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -37,12 +34,14 @@ const (
 // settings, an output's level among them, so the line takes no other on the way.
 type pin struct {
 	chip      *os.File
+	label     string // the chip's
 	offset    uint32
 	openDrain bool
 	pull      gpio.Pull
 
 	claim *os.File // nil until the first use
 	flags uint64   // of the claim
+	edges edges    // nil until it is watched
 }
 
 var _ gpio.PinOut = (*pin)(nil)
@@ -62,7 +61,7 @@ func openPin(path string, offset uint32) (*pin, error) {
 		f.Close()
 		return nil, err
 	}
-	return &pin{chip: f, offset: offset}, nil
+	return &pin{chip: f, label: unix.ByteSliceToString(info.Label[:]), offset: offset}, nil
 }
 
 func ioctl(f *os.File, request uintptr, argument unsafe.Pointer) error {
@@ -124,7 +123,7 @@ func (p *pin) configure(flags uint64, level gpio.Level) error {
 }
 
 func (p *pin) request(config unix.GPIOV2LineConfig) error {
-	request := unix.GPIOV2LineRequest{Offsets: [64]uint32{p.offset}, Num_lines: 1, Config: config, Event_buffer_size: 1024}
+	request := unix.GPIOV2LineRequest{Offsets: [64]uint32{p.offset}, Num_lines: 1, Config: config, Event_buffer_size: maxQueued}
 	copy(request.Consumer[:], consumer)
 	if err := ioctl(p.chip, unix.GPIO_V2_GET_LINE_IOCTL, unsafe.Pointer(&request)); errors.Is(err, unix.EBUSY) {
 		return p.busy()
@@ -164,37 +163,13 @@ func (p *pin) level() (gpio.Level, error) {
 			return gpio.Low, err
 		}
 	}
+	return readLevel(p.claim)
+}
+
+func readLevel(claim *os.File) (gpio.Level, error) {
 	values := unix.GPIOV2LineValues{Mask: 1}
-	err := ioctl(p.claim, unix.GPIO_V2_LINE_GET_VALUES_IOCTL, unsafe.Pointer(&values))
+	err := ioctl(claim, unix.GPIO_V2_LINE_GET_VALUES_IOCTL, unsafe.Pointer(&values))
 	return values.Bits != 0, err
-}
-
-// watch makes the line an input whose edges the kernel queues.
-func (p *pin) watch() error {
-	err := p.configure(flagInput|flagBothEdges, gpio.Low)
-	if errors.Is(err, unix.ENXIO) {
-		return errors.New("its chip cannot report edges")
-	}
-	return err
-}
-
-// nextEdge takes an edge from a claim's queue. Unlike periph's WaitForEdge, it
-// keeps the kernel's timestamp.
-func nextEdge(ctx context.Context, claim *os.File) (gpio.Level, time.Time, error) {
-	if err := claim.SetReadDeadline(time.Time{}); err != nil {
-		return gpio.Low, time.Time{}, err
-	}
-	woken := make(chan error)
-	stop := context.AfterFunc(ctx, func() { woken <- claim.SetReadDeadline(time.Now()) })
-	var event unix.GPIOV2LineEvent
-	err := binary.Read(claim, binary.NativeEndian, &event)
-	if !stop() && <-woken == nil && err != nil {
-		err = ctx.Err()
-	}
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // It cannot fail for this clock.
-	age := time.Duration(now.Nano() - int64(event.Timestamp_ns))
-	return event.Id == unix.GPIO_V2_LINE_EVENT_RISING_EDGE, time.Now().Add(-age), err
 }
 
 func (p *pin) close() {
