@@ -66,7 +66,7 @@ func TestOnAKernel(t *testing.T) {
 	machine := guest.Machine{
 		Modules:  []string{"gpio-amdpt", "vhci-hcd", "usbhid", "hid-cp2112"},
 		Packages: []string{"gpiod"},
-		Host:     func(t *testing.T, _ string) []string { return emulated.NamedChip(t, "GPIO17", "NC", "NC", "GPIO27") },
+		Host:     func(t testing.TB, _ string) []string { return emulated.NamedChip(t, "GPIO17", "NC", "NC", "GPIO27") },
 	}
 	guest.Run(t, machine, func(t *testing.T) {
 		b := bench{CP2112: &emulated.CP2112{}}

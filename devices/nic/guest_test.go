@@ -16,7 +16,7 @@ func TestInGuest(t *testing.T) {
 	machine := guest.Machine{
 		Modules: []string{"cdc_ether", "8021q"},
 		Hubs:    []guest.Hub{{Switches: true}},
-		Host: func(*testing.T, string) []string {
+		Host: func(testing.TB, string) []string {
 			return []string{"-netdev", "hubport,id=wire,hubid=0", "-device", "usb-net,bus=usb.0,port=1.3,netdev=wire"}
 		},
 	}
