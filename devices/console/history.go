@@ -44,6 +44,7 @@ type history struct {
 	size    int
 	slab    []byte // the unused part of the buffer that reads go into
 	readers map[*Reader]bool
+	heard   bool // a byte has come
 }
 
 func (h *history) end() Position { return Position{chunk: h.first + int64(len(h.chunks))} }
@@ -63,7 +64,13 @@ func (h *history) room() []byte {
 
 func (h *history) addRead(n int) {
 	h.add(Chunk{Time: time.Now(), Data: h.slab[:n:n]})
-	h.slab = h.slab[n:]
+	h.slab, h.heard = h.slab[n:], h.heard || n > 0
+}
+
+// Silent reports whether the board has yet to print a byte.
+func (s *Stream) Silent() (silent bool) {
+	s.update(func() { silent = !s.heard })
+	return silent
 }
 
 // forget drops chunks until the rest fit, and reports whether they do. It

@@ -24,6 +24,7 @@ type board struct {
 	// stream is nil until the console is opened.
 	stream  atomic.Pointer[console.Stream]
 	watched atomic.Bool // it has had a reader
+	awaited atomic.Bool // work has counted on it to print
 	// restarted is when this hold last let it boot.
 	restarted atomic.Pointer[time.Time]
 
@@ -135,6 +136,9 @@ func (b *board) close(ctx context.Context) error {
 	b.closed = true
 	if s := b.stream.Load(); s != nil {
 		s.Close()
+		if silent := s.Silent(); !silent || b.awaited.Load() {
+			b.updateHealth(func(h *health) { h.silent = silent })
+		}
 	}
 	note := func(what string, err error) {
 		if err != nil {

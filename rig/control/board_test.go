@@ -181,6 +181,19 @@ func TestADeadBoardLeavesThePool(t *testing.T) {
 	wantFault(t, err, rig.NoBoard, "dead left the pool")
 }
 
+func TestASilentBoardIsAskedAfterItsTwins(t *testing.T) {
+	c := controllerOf(play(t, "silent"), play(t, "twin"))
+	h := holdOne(t, c, Want{})
+	_, err := h.Do(t.Context(), Action{Expect: &Expect{Output: "x", Within: rig.Duration(time.Millisecond)}})
+	wantFault(t, err, rig.Timeout, "silent: ")
+	must(t, h.Release())
+	for _, want := range []string{"twin", "silent"} {
+		if got := holdOne(t, c, Want{}).Boards()[""].Name; got != want {
+			t.Fatalf("the work went to %s, not %s", got, want)
+		}
+	}
+}
+
 func TestFailingFlashesEarnAResetThenACycle(t *testing.T) {
 	p := play(t, "dk").withPower().withFlasher(func(flash.Request) (flash.Outcome, error) { return flash.Outcome{}, errors.New("no target") })
 	p.Safe = "leave"

@@ -44,6 +44,7 @@ func (h *Hold) Boot(ctx context.Context, role string, f *firmware.Firmware, log 
 	}); err != nil {
 		return nil, err
 	}
+	b.awaited.Store(true)
 	return &Boot{done.verified, done.notes, &Console{board: b, reader: s.From(done.start)}}, nil
 }
 

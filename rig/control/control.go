@@ -215,6 +215,7 @@ func (c *Controller) choices(r Request, roles []string) ([][]*bench.Board, error
 	choices := make([][]*bench.Board, len(roles))
 	var retired []string
 	for i, role := range roles {
+		var silent []*bench.Board
 		for _, b := range c.candidates(r.Boards[role]) {
 			if why := c.health[b.Name].retired; why != "" {
 				retired = append(retired, fmt.Sprintf("; %s left the pool (%s)", b.Name, why))
@@ -223,9 +224,13 @@ func (c *Controller) choices(r Request, roles []string) ([][]*bench.Board, error
 			if b.OnDemand && r.ByHand {
 				b.Locks = []string{fmt.Sprintf("board %s of user %d", b.Name, os.Geteuid())} // the holder keeps one
 			}
-			choices[i] = append(choices[i], b)
+			if c.health[b.Name].silent {
+				silent = append(silent, b)
+			} else {
+				choices[i] = append(choices[i], b)
+			}
 		}
-		if len(choices[i]) == 0 {
+		if choices[i] = append(choices[i], silent...); len(choices[i]) == 0 {
 			return nil, rig.Faultf(rig.NoBoard, "the bench has no %s%s", r.Boards[role], strings.Join(retired, ""))
 		}
 	}

@@ -109,6 +109,9 @@ func (b *board) expect(ctx context.Context, q console.Query, timing string, o *r
 	if err != nil {
 		return err
 	}
+	if q.Want != "" {
+		b.awaited.Store(true)
+	}
 	match, err := s.Expect(ctx, q)
 	unmet, isUnmet := errors.AsType[*console.Unmet](err)
 	if b.unexplained(match.Gap) && (isUnmet && !unmet.Forbidden || err == nil && q.Want == "") {
