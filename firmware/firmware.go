@@ -70,6 +70,9 @@ func (f *Firmware) Fits(platform string) error {
 // spelling may leave out the revision or the SoC, and may join its words with
 // underscores, as Zephyr did before 3.7.
 func SamePlatform(a, b string) bool {
+	if a == b {
+		return true
+	}
 	x, y := parsePlatform(a), parsePlatform(b)
 	if x.revision != "" && y.revision != "" && x.revision != y.revision {
 		return false

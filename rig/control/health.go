@@ -16,7 +16,7 @@ type health struct {
 	trouble     string // the latest fault of the rig's that it has not recovered from
 	flashFaults int    // in a row
 	retired     string // why it left the pool
-	// silent is true if its latest work heard nothing. That may be the image's
+	// silent is true if its latest work heard nothing, for no known cause. That may be the image's
 	// fault, so the board stays in the pool, but its twins are asked first.
 	silent bool
 }
