@@ -10,6 +10,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"hilrig/devices"
@@ -23,6 +24,9 @@ type Output struct {
 	Channel int `yaml:"channel"`
 	// Dialect is siglent, or empty for the usual commands.
 	Dialect string `yaml:"dialect"`
+	// Remote is for a supply that takes no orders until it is put in remote
+	// mode. That locks its front panel, so it is not the default.
+	Remote bool `yaml:"remote"`
 	// Volts and Amps, if given, are set before each switching on.
 	Volts float64 `yaml:"volts"`
 	Amps  float64 `yaml:"amps"`
@@ -37,6 +41,8 @@ func (o Output) Check() error {
 		return fmt.Errorf("unknown dialect %q; use siglent, or leave it out", o.Dialect)
 	case o.Dialect == siglent && (o.Channel < 1 || o.Channel > 2):
 		return errors.New("give channel as 1 or 2")
+	case o.Dialect == siglent && o.Remote:
+		return errors.New("a Siglent has no remote mode; leave remote out")
 	case o.Channel < 0 || o.Channel > 16:
 		return errors.New("give channel as a number from 1 to 16")
 	case !(o.Volts >= 0 && o.Volts <= 100 && o.Amps >= 0 && o.Amps <= 100):
@@ -62,6 +68,11 @@ const (
 	patience = 10 * time.Second
 	// rest lies between two readings, so that others get their turn.
 	rest = 40 * time.Millisecond
+	// grace is how long a cancelled request still waits for a reply that is due.
+	// Left on a serial line, that reply would answer the next request's query.
+	grace = time.Second
+	// siglentLag is how long a Siglent may miss commands after a setting.
+	siglentLag = 25 * time.Millisecond
 )
 
 func (s *SCPI) String() string {
@@ -71,9 +82,10 @@ func (s *SCPI) String() string {
 // Close leaves the output as it is.
 func (*SCPI) Close() error { return nil }
 
-// talk is one connection. After an error it does nothing.
+// talk is one connection. After an error, or once ctx ends, it sends nothing.
 type talk struct {
 	*SCPI
+	ctx context.Context
 	out io.Writer
 	in  *bufio.Scanner
 	err error
@@ -96,19 +108,30 @@ func (s *SCPI) request(ctx context.Context, work func(t *talk)) (err error) {
 	if err != nil {
 		return err
 	}
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	t := &talk{SCPI: s, out: conn, in: bufio.NewScanner(conn)}
+	hangUp := sync.OnceFunc(func() { conn.Close() })
+	defer hangUp()
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, hangUp) })
+	t := &talk{SCPI: s, ctx: ctx, out: conn, in: bufio.NewScanner(conn)}
+	if s.Remote {
+		t.set("SYST:REM")
+	}
 	t.choose()
 	if work(t); !stop() {
 		return context.Cause(ctx)
 	}
-	conn.Close()
 	return t.err
 }
 
 func (t *talk) say(command string) {
-	if t.err == nil {
+	if t.err = cmp.Or(t.err, context.Cause(t.ctx)); t.err == nil {
 		_, t.err = io.WriteString(t.out, command+"\n")
+	}
+}
+
+// set sends a command that gets no reply.
+func (t *talk) set(command string) {
+	if t.say(command); t.err == nil && t.Dialect == siglent {
+		console.Pause(t.ctx, siglentLag)
 	}
 }
 
@@ -137,7 +160,7 @@ func (t *talk) number(query string) (n float64) {
 // choose checks its choice, since a supply ignores a channel that it lacks.
 func (t *talk) choose() {
 	if t.Channel != 0 && t.Dialect != siglent {
-		t.say(fmt.Sprint("INST:NSEL ", t.Channel))
+		t.set(fmt.Sprint("INST:NSEL ", t.Channel))
 		if chosen := t.number("INST:NSEL?"); t.err == nil && chosen != float64(t.Channel) {
 			t.err = fmt.Errorf("the supply has no channel %d", t.Channel)
 		}
@@ -157,9 +180,9 @@ func (t *talk) limit(what string, want float64) {
 		return
 	}
 	command := t.spell(what, "#:"+what)
-	t.say(fmt.Sprintf("%s %.4f", command, want))
+	t.set(fmt.Sprintf("%s %.4f", command, want))
 	if got := t.number(command + "?"); t.err == nil && math.Abs(got-want) > 0.01*want+0.001 {
-		t.err = fmt.Errorf("%s is %g after it was set to %g, so the output was not switched on; check the supply's range", what, got, want)
+		t.err = fmt.Errorf("%s is %g after it was set to %g, so the output was not switched on; check the supply's range and resolution", what, got, want)
 	}
 }
 
@@ -184,7 +207,7 @@ func (s *SCPI) Set(ctx context.Context, on bool) error {
 			t.limit("VOLT", s.Volts)
 			t.limit("CURR", s.Amps)
 		}
-		t.say(t.spell("OUTP ", "OUTPUT #,") + strings.ToUpper(word))
+		t.set(t.spell("OUTP ", "OUTPUT #,") + strings.ToUpper(word))
 		// A supply answers queries while its relay is still moving.
 		settling, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 		defer cancel()
