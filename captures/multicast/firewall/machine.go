@@ -127,7 +127,7 @@ func registerOffset(register int) int {
 // store writes a value, padded to whole words; nil is a value that is not known.
 // An expression that changes the packet has no register.
 func (m *machine) store(register netstate.Attrs, value []byte) {
-	at := registerOffset(register.BigEndian())
+	at := registerOffset(number(register))
 	size := (len(value) + 3) &^ 3
 	if register == nil || at+size > len(m.registers) {
 		return

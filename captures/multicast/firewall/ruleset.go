@@ -48,7 +48,10 @@ type step struct {
 	netstate.Attrs
 }
 
-func (s step) number(attribute uint16) int { return s.Get(attribute).BigEndian() }
+func (s step) number(attribute uint16) int { return number(s.Get(attribute)) }
+
+// number reads 32 bits, so that no register or offset is negative.
+func number(a netstate.Attrs) int { return int(uint32(a.BigEndian())) }
 
 // element is one entry of a set or a map.
 type element struct {
@@ -127,7 +130,7 @@ func parseRule(a netstate.Attrs) rule {
 	for _, e := range a.Get(unix.NFTA_RULE_EXPRESSIONS).All() {
 		s := step{e.Get(unix.NFTA_EXPR_NAME).Text(), e.Get(unix.NFTA_EXPR_DATA)}
 		if s.kind == "counter" {
-			r.counted = s.number(unix.NFTA_COUNTER_PACKETS)
+			r.counted = s.Get(unix.NFTA_COUNTER_PACKETS).BigEndian()
 		}
 		r.steps = append(r.steps, s)
 	}
