@@ -238,6 +238,7 @@ func FuzzAnalyse(f *testing.F) {
 	f.Add(file.Bytes())
 	path := filepath.Join(f.TempDir(), "fuzz")
 	f.Fuzz(func(t *testing.T, b []byte) {
+		defer os.Remove(path) // ext4 flushes a file that is written over
 		if err := os.WriteFile(path, b, 0o666); err != nil {
 			t.Fatal(err)
 		}

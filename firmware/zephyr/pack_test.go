@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -95,8 +96,14 @@ func craftPack(t testing.TB, index string, header *tar.Header) []byte {
 	succeed(t, p.add(packIndex, 0o644, []byte(index)))
 	succeed(t, p.archive.WriteHeader(header))
 	_ = p.archive.Close() // it may be short on purpose
-	return zstd.EncodeTo(nil, plain.Bytes())
+	return compressor().EncodeAll(plain.Bytes(), nil)
 }
+
+// compressor is kept, since zstd.EncodeTo makes a new one after each garbage collection.
+var compressor = sync.OnceValue(func() *zstd.Encoder {
+	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+	return encoder
+})
 
 func TestPackStaysInItsFolder(t *testing.T) {
 	const index = `{"format": 1}`
@@ -121,14 +128,17 @@ func TestPackStaysInItsFolder(t *testing.T) {
 
 func FuzzUnpack(f *testing.F) {
 	f.Add(`{"format": 1}`, "sources/a/b", byte(tar.TypeReg))
+	top, pack := f.TempDir(), filepath.Join(f.TempDir(), "x.pack")
 	f.Fuzz(func(t *testing.T, index, name string, kind byte) {
 		header := &tar.Header{Name: name, Typeflag: kind}
 		if tar.NewWriter(&bytes.Buffer{}).WriteHeader(header) != nil {
 			return
 		}
-		top := t.TempDir()
 		succeed(t, os.Mkdir(top+"/in", 0o755))
-		_ = Unpack(t.Context(), savePack(t, craftPack(t, index, header)), top+"/in", nil)
+		defer os.RemoveAll(top + "/in")
+		succeed(t, os.WriteFile(pack, craftPack(t, index, header), 0o644))
+		defer os.Remove(pack)
+		_ = Unpack(t.Context(), pack, top+"/in", nil)
 		if beside, _ := os.ReadDir(top); len(beside) != 1 {
 			t.Errorf("%q was written outside the folder", name)
 		}

@@ -87,8 +87,9 @@ func FuzzJournal(f *testing.F) {
 	folder, _ := started(f)
 	journal, _ := os.ReadFile(folder.Path(JournalFile))
 	f.Add(journal)
+	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, journal []byte) {
-		dir := t.TempDir()
+		defer os.Remove(filepath.Join(dir, JournalFile)) // ext4 flushes a file that is written over
 		must(t, os.WriteFile(filepath.Join(dir, JournalFile), journal, 0o666))
 		if report, err := Read(dir); err == nil && !report.Verdict.Bad() {
 			t.Errorf("a journal alone gave %s", report.Verdict)

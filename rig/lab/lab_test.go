@@ -21,7 +21,7 @@ import (
 
 func archiveOf(headers ...tar.Header) []byte {
 	var packed bytes.Buffer
-	zipped := gzip.NewWriter(&packed)
+	zipped, _ := gzip.NewWriterLevel(&packed, gzip.NoCompression)
 	archive := tar.NewWriter(zipped)
 	for _, h := range headers {
 		_ = archive.WriteHeader(&h) // one that tar refuses is left out

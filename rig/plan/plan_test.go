@@ -133,9 +133,14 @@ func FuzzLoad(f *testing.F) {
 		text, _ := profiles.Read(name)
 		f.Add(string(text))
 	}
+	path := filepath.Join(f.TempDir(), "p.yaml")
 	f.Fuzz(func(t *testing.T, text string) {
 		text = strings.ReplaceAll(text, "/", "_") // so that no path leaves the folder
-		p, err := loadFiles(t, map[string]string{"p.yaml": text})
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		defer os.Remove(path) // ext4 flushes a file that is written over
+		p, err := Load(path, Options{})
 		if err == nil && len(p.Suites) == 0 {
 			t.Error("an empty plan was accepted")
 		}

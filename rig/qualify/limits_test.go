@@ -125,9 +125,10 @@ func TestADraftLeavesItsMargin(t *testing.T) {
 
 func FuzzRecord(f *testing.F) {
 	f.Add(`{"serial": "A", "outcome": "not_passed", "purpose": "unit", "batch": "b", "checks": [{"name": "c", "status": "fail", "reason": "limit", "measurements": [{"name": "x", "low": 1.5, "high": 2, "max": 1}]}]}`)
+	run := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
-		run := t.TempDir()
 		for _, name := range []string{evidence.ResultsFile, evidence.CertificateFile} {
+			t.Cleanup(func() { os.Remove(filepath.Join(run, name)) }) // ext4 flushes a file that is written over
 			if err := os.WriteFile(filepath.Join(run, name), []byte(text), 0o600); err != nil {
 				t.Fatal(err)
 			}

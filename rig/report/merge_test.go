@@ -2,6 +2,8 @@ package report
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -234,15 +236,16 @@ func checkAnyInput(t rapid.TB, dir string, content []byte) {
 	if err := os.WriteFile(filepath.Join(dir, "in"), content, 0o600); err != nil {
 		t.Fatal(err)
 	}
+	defer os.Remove(filepath.Join(dir, "in")) // ext4 flushes a file that is written over
 	report, _ := combine(dir, []Input{{Path: "in"}})
 	for _, row := range report.Results {
 		if row.Status != row.Reason.Status() || row.Status.Rank() > report.Verdict.Rank() {
 			t.Fatalf("the verdict is %s, with the row %+v", report.Verdict, row)
 		}
 	}
-	if _, err := json.Marshal(report); err != nil {
-		t.Fatal(err)
-	} else if err := Write(dir, report); err != nil {
+	_, err := json.Marshal(report)
+	if err = errors.Join(err, WriteJUnit(io.Discard, report), WriteMarkdown(io.Discard, report), WriteCSV(io.Discard, report),
+		writeHTML(io.Discard, dir, report, matrixOf(report.Results))); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -266,5 +269,8 @@ func FuzzInput(f *testing.F) {
 	for _, text := range sampleInputs(f) {
 		f.Add([]byte(text))
 	}
-	f.Fuzz(func(t *testing.T, content []byte) { checkAnyInput(t, t.TempDir(), content) })
+	f.Add([]byte(`{"environment": {}, "testsuites": [{"name": "a.b", "platform": "p/q", "status": "failed", "reason": "Timeout", "runnable": true,
+		"execution_time": "1.5", "testcases": [{"identifier": "a.b.c", "status": "blocked"}]}]}`))
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, content []byte) { checkAnyInput(t, dir, content) })
 }
