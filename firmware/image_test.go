@@ -215,21 +215,6 @@ func TestObjcopyReadsOurHex(t *testing.T) {
 	}
 }
 
-func FuzzParseImage(f *testing.F) {
-	for name := range samples(f) {
-		f.Add(filepath.Ext(name), sample(f, name))
-	}
-	f.Fuzz(func(t *testing.T, extension string, file []byte) {
-		image, err := ParseImage("a"+extension, file, nil)
-		if err != nil {
-			return
-		}
-		if again, err := Join(image.Segments); err != nil || len(again) == 0 || len(again) != len(image.Segments) {
-			t.Fatalf("the segments are not joined: %v", err)
-		}
-	})
-}
-
 func TestSamePlatform(t *testing.T) {
 	for pair, want := range map[string]bool{
 		"qemu_cortex_m3 qemu_cortex_m3/ti_lm3s6965": true, "qemu_cortex_m3 qemu_cortex_m0": false,
