@@ -41,7 +41,7 @@ func explainRefusal(l *launch, err error) error {
 	case errors.Is(err, syscall.ENOENT) && interpreter != "":
 		return devices.Missing("its interpreter " + interpreter + " is missing; install it")
 	case errors.Is(err, syscall.ENOENT):
-		return devices.Missing("its loader is missing; a 32-bit program needs libc6-i386")
+		return devices.Missing("its loader is missing; a 32-bit program needs libc6-i386 and lib32gcc-s1")
 	case errors.Is(err, syscall.ENOEXEC):
 		return fmt.Errorf("%w: it is neither a program for this machine nor a script with a #! line", err)
 	}
