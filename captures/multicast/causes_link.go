@@ -206,7 +206,8 @@ func (v *view) wrongInterface(h, far *Host, ports map[int]int, farPort netstate.
 	} else if far.Auto && !h.Auto {
 		return nil
 	}
-	right := h.Links.Find(leads)
+	// Whoever names two interfaces of one host means the wire between them.
+	right := h.Links.Find(func(l netstate.Link) bool { return leads(l) && (h.Auto || h.ID != far.ID || l.Index != far.Link.Index) })
 	if right.Index == 0 || leads(h.Link) {
 		return nil
 	}

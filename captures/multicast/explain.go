@@ -295,7 +295,7 @@ func (v *view) notes() []string {
 		}
 	}
 	for _, gap := range gaps {
-		notes = append(notes, fmt.Sprintf("At the %s, %s.", strings.Join(gapSides[gap], ", "), gap))
+		notes = append(notes, fmt.Sprintf("At the %s, %s.", strings.Join(gapSides[gap], " and the "), gap))
 	}
 	return slices.DeleteFunc(notes, func(s string) bool { return s == "" })
 }

@@ -189,6 +189,8 @@ type Listening struct {
 	Join, Promiscuous bool
 	// Ready, if set, is called once the count has begun.
 	Ready func()
+	// Untapped, if set, is called before that if nothing can be counted.
+	Untapped func()
 }
 
 // Listen watches somebody else's traffic arrive. When ctx ends it stops early,
@@ -214,6 +216,9 @@ func Listen(ctx context.Context, l Listening) (Evidence, error) {
 	defer r.Close()
 	if e.Flow = r.flow; l.Join {
 		r.Join(l.Flow.Source)
+	}
+	if r.tap == nil && l.Untapped != nil {
+		l.Untapped()
 	}
 	r.startCount()
 	if l.Ready != nil {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"hilrig/captures/multicast"
+	"hilrig/profiles/yamlfile"
 	"hilrig/rig/lab/client"
 )
 
@@ -18,8 +20,12 @@ func multicastCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "multicast",
 		Short: "Test multicast delivery, and name the cause when it fails",
-		Args:  cobra.NoArgs,
-		RunE:  func(c *cobra.Command, _ []string) error { return c.Help() },
+		RunE: func(c *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New(yamlfile.Unknown("command", args[0], []string{"check", "listen", "send"}))
+			}
+			return c.Help()
+		},
 	}
 	c.AddCommand(multicastCheckCommand(), multicastListenCommand(), multicastSendCommand())
 	return c
@@ -42,11 +48,13 @@ func diagnosisCommand(c *cobra.Command, sourceHelp string, gather func(multicast
 	source := c.Flags().String("source", "", sourceHelp)
 	asJSON := jsonFlag(c)
 	c.Flags().SortFlags = false
-	for _, name := range append(required, "group") {
-		_ = c.MarkFlagRequired(name) // fails only for a flag that does not exist
-	}
-	c.Args = cobra.NoArgs
+	c.Args = exactly()
 	c.RunE = func(*cobra.Command, []string) error {
+		for _, name := range append(required, "group") {
+			if !c.Flags().Changed(name) {
+				return fmt.Errorf("--%s is missing; usage: %s", name, c.UseLine())
+			}
+		}
 		flow, err := multicast.ParseFlow(*group, *source)
 		if err != nil {
 			return err
@@ -61,22 +69,38 @@ func diagnosisCommand(c *cobra.Command, sourceHelp string, gather func(multicast
 		} else {
 			_, err = os.Stdout.WriteString(drawDiagnosis(paletteFor(os.Stdout), result))
 		}
-		if err == nil && result.Cause != "" {
-			return exitFailed
+		switch {
+		case err != nil || result.Cause == "":
+			return err
+		case uncounted(result):
+			return exitRig
 		}
-		return err
+		return exitFailed
 	}
 	return c
+}
+
+// uncounted reports whether a listen had no privilege to count, and found nothing
+// wrong without it. The group may well be arriving.
+func uncounted(r multicast.Result) bool {
+	return r.Cause == multicast.Unknown && !slices.ContainsFunc(r.Path, func(h multicast.Hop) bool { return h.Count != nil })
+}
+
+// announce says how long a burst will take, if that is long enough to look like a hang.
+func announce(flow multicast.Flow, b multicast.Burst, delay time.Duration) {
+	if span := delay + time.Duration(b.Count)*b.Interval; span >= 2*time.Second {
+		fmt.Fprintf(os.Stderr, "sending %s to %s; this takes about %v\n", count(b.Count, "datagram"), flow.Group, span.Round(time.Second))
+	}
 }
 
 func burstFlags(c *cobra.Command, from *multicast.Endpoint, b *multicast.Burst) {
 	*b = multicast.DefaultBurst()
 	f := c.Flags()
 	f.Var(endpointFlag{from}, "from", "the interface to send from; auto follows the routing table")
-	f.IntVar(&b.Count, "count", b.Count, "datagrams to send")
-	f.IntVar(&b.Size, "size", b.Size, "bytes of UDP payload in each")
-	f.DurationVar(&b.Interval, "interval", b.Interval, "time between them")
-	f.IntVar(&b.TTL, "ttl", b.TTL, "their TTL or hop limit; 1 passes no router")
+	f.IntVar(&b.Count, "count", b.Count, "send `N` datagrams")
+	f.IntVar(&b.Size, "size", b.Size, "the `bytes` of UDP payload in each")
+	f.DurationVar(&b.Interval, "interval", b.Interval, "the `time` between them")
+	f.IntVar(&b.TTL, "ttl", b.TTL, "their TTL, in `hops`; 1 passes no router")
 	f.BoolVar(&b.NoLoop, "no-loop", false, "loop no copy back to the sending host")
 }
 
@@ -103,14 +127,18 @@ func multicastCheckCommand() *cobra.Command {
 	burstFlags(c, &path.From, &path.Burst)
 	c.Flags().Var(endpointFlag{&path.To}, "to", "the interface to join on; auto follows the routing table")
 	c.Flags().Var(endpointFlag{&path.Switch}, "switch", "a Linux bridge between them, as `[NETNS:]BRIDGE`")
-	c.Flags().DurationVar(&path.Wait, "wait", multicast.DefaultWait, "time between joining and sending")
+	c.Flags().DurationVar(&path.Wait, "delay", multicast.DefaultWait, "the `time` between joining and sending")
+	// Scripts may say --wait, which the help keeps for waiting on a busy device.
+	c.Flags().DurationVar(&path.Wait, "wait", multicast.DefaultWait, "")
+	c.Flags().Lookup("wait").Hidden = true
 	c.Flags().StringVar(&labFile, "lab", "", "check between two NICs of the lab in this `file`, each named AGENT/NIC")
 	c.MarkFlagsMutuallyExclusive("lab", "switch")
 	return diagnosisCommand(c, "join for this source `IP` only", func(flow multicast.Flow) (multicast.Evidence, error) {
-		if err := cmp.Or(notNegative("wait", path.Wait), path.Burst.Check()); err != nil {
+		if err := cmp.Or(notNegative("delay", path.Wait), path.Burst.Check()); err != nil {
 			return multicast.Evidence{}, err
 		}
 		path.Flow = flow
+		announce(flow, path.Burst, path.Wait)
 		if c.Flags().Changed("lab") {
 			return checkInLab(c.Context(), labFile, path)
 		}
@@ -119,9 +147,6 @@ func multicastCheckCommand() *cobra.Command {
 }
 
 func checkInLab(ctx context.Context, file string, path multicast.Path) (e multicast.Evidence, err error) {
-	if file == "" {
-		return e, errors.New("--lab is empty; name a lab file")
-	}
 	err = withLab(file, func(in *client.Client) (err error) {
 		e, err = in.CheckMulticast(ctx, path.From.String(), path.To.String(), path, sayWaiting)
 		return err
@@ -140,8 +165,8 @@ func multicastListenCommand() *cobra.Command {
 	}
 	f := c.Flags()
 	f.Var(endpointFlag{&l.On}, "on", "the interface to watch; auto follows the routing table")
-	f.IntVar(&l.PID, "pid", 0, "the application's process; without NETNS, its namespace is used")
-	f.DurationVar(&l.For, "for", 3*time.Second, "how long to listen")
+	f.IntVar(&l.PID, "pid", 0, "the application's process `id`; without NETNS, its namespace is used")
+	f.DurationVar(&l.For, "for", 3*time.Second, "listen for this `time`")
 	f.BoolVar(&l.Join, "join", false, "join the group while listening")
 	f.BoolVar(&l.Promiscuous, "promiscuous", false, "if nothing arrives, listen again in promiscuous mode")
 	return diagnosisCommand(c, "count only this source `IP`, and with --join ask only for it", func(flow multicast.Flow) (multicast.Evidence, error) {
@@ -150,7 +175,10 @@ func multicastListenCommand() *cobra.Command {
 		}
 		l.Flow = flow
 		l.Ready = func() {
-			fmt.Fprintf(os.Stderr, "listening for %s on %s for %v\n", flow.Group, printable(l.On.String()), l.For)
+			fmt.Fprintf(os.Stderr, "listening for %s on %s for %v; Ctrl-C ends it early\n", flow.Group, printable(l.On.String()), l.For)
+		}
+		l.Untapped = func() {
+			fmt.Fprintln(os.Stderr, "nothing can be counted without CAP_NET_RAW, so only this host's settings are checked; run it with sudo")
 		}
 		return multicast.Listen(c.Context(), l)
 	}, "on")
@@ -168,6 +196,10 @@ func multicastSendCommand() *cobra.Command {
 	}
 	burstFlags(c, &from, &burst)
 	return diagnosisCommand(c, "send from this `IP`, one of the host's own", func(flow multicast.Flow) (multicast.Evidence, error) {
+		if err := burst.Check(); err != nil {
+			return multicast.Evidence{}, err
+		}
+		announce(flow, burst, 0)
 		return multicast.Send(c.Context(), from, flow, burst)
 	}, "from")
 }

@@ -14,13 +14,19 @@ func drawDiagnosis(p palette, r multicast.Result) string {
 	var b strings.Builder
 	verdict := p.status(rig.Pass, "OK")
 	remedy := "Fix"
-	if r.Cause == multicast.Unknown {
+	if uncounted(r) {
+		verdict, remedy = p.status(rig.Blocked, "NOT TESTED"), "To test it"
+		r.Summary, r.Evidence, r.Path = "Nothing could be counted, and this host's settings show no cause.", nil, nil
+	} else if r.Cause == multicast.Unknown {
 		verdict, remedy = p.status(rig.Fail, "FAIL")+" cause "+p.bold(r.Cause), "To learn more"
 	} else if r.Cause != "" {
 		verdict = p.status(rig.Fail, "FAIL") + " " + p.bold(r.Cause) + " at the " + string(r.Where)
 	}
-	fmt.Fprintf(&b, "%s: %s\n%s\n\n", r.Group, verdict, printable(r.Summary))
-	drawPath(&b, p, r.Path)
+	fmt.Fprintf(&b, "%s: %s\n%s\n", r.Group, verdict, printable(r.Summary))
+	if len(r.Path) > 0 {
+		b.WriteString("\n")
+		drawPath(&b, p, r.Path)
+	}
 	if figures := describeQuality(r); figures != "" {
 		fmt.Fprintf(&b, "\n%s\n", figures)
 	}
