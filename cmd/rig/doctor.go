@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,7 +13,6 @@ import (
 	"hilrig/devices/host"
 	"hilrig/devices/usb"
 	"hilrig/rig"
-	"hilrig/rig/bench"
 	"hilrig/rig/bench/doctor"
 )
 
@@ -28,14 +29,17 @@ func doctorCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	asJSON := jsonFlag(c)
-	path := c.Flags().String("bench", "", "the bench `file` (default bench.yaml)")
+	path := c.Flags().String("bench", "", "the bench `file` (default bench.yaml, if there is one)")
+	var twister twisterFlags
+	twister.mapFlags(c.Flags())
+	c.MarkFlagsMutuallyExclusive("bench", "hardware-map")
 	rulesOnly := c.Flags().Bool("rules", false, "print only the udev rules that are needed")
 	c.MarkFlagsMutuallyExclusive("json", "rules")
 	c.RunE = func(c *cobra.Command, _ []string) error {
 		if os.Getenv(trialVar) != "" && host.Isolated() {
 			return nil
 		}
-		b, err := bench.Load(*path)
+		b, err := twister.loadBench(*path)
 		if err != nil {
 			return err
 		}
@@ -51,7 +55,7 @@ func doctorCommand() *cobra.Command {
 		case *asJSON:
 			err = printJSON(os.Stdout, report)
 		default:
-			printDiagnosis(os.Stdout, report, c.Flags().Changed("bench"))
+			printDiagnosis(os.Stdout, report, benchOption(c))
 		}
 		if err == nil && !report.OK {
 			return exitRig
@@ -72,7 +76,17 @@ func tryIsolating(ctx context.Context) error {
 	return err
 }
 
-func printDiagnosis(f *os.File, report doctor.Report, named bool) {
+// benchOption is the flag that named the bench, for a command that repeats it.
+func benchOption(c *cobra.Command) string {
+	for _, name := range []string{"bench", "hardware-map"} {
+		if f := c.Flags().Lookup(name); f.Changed {
+			return " --" + name + " " + printable(f.Value.String())
+		}
+	}
+	return ""
+}
+
+func printDiagnosis(f *os.File, report doctor.Report, option string) {
 	colours := paletteFor(f)
 	like := map[doctor.Status]rig.Status{doctor.OK: rig.Pass, doctor.Problem: rig.Fail, doctor.Unchecked: rig.Blocked, doctor.Note: rig.Skip}
 	rows := table{{"STATUS", "WHAT", "PART", "DRIVER", "DETAIL"}}
@@ -82,10 +96,6 @@ func printDiagnosis(f *os.File, report doctor.Report, named bool) {
 	}
 	rows.print(f, colours, "")
 	if len(report.Rules) > 0 {
-		option := ""
-		if named {
-			option = " --bench " + printable(report.Bench)
-		}
 		fmt.Fprintf(f, "\nThese udev rules give the missing permissions:\n\n  %s\n\nTo install them, run this and then log in again:\n\n", strings.Join(report.Rules, "\n  "))
 		fmt.Fprintf(f, "  rig doctor%s --rules | sudo tee -a %s\n", option, usb.RulesFile)
 		fmt.Fprint(f, "  sudo groupadd -f --system plugdev && sudo usermod -aG plugdev \"$USER\"\n  sudo udevadm control --reload && sudo udevadm trigger\n")
@@ -99,6 +109,8 @@ func printDiagnosis(f *os.File, report doctor.Report, named bool) {
 	}
 	if report.Bench == "" {
 		verdict += ". There is no bench.yaml here, so only the machine was checked; rig discover drafts one"
+	} else if !slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Subject != "machine" }) {
+		verdict += ". " + printable(filepath.Base(report.Bench)) + " names no device, so only the machine was checked"
 	}
 	fmt.Fprintf(f, "\n%s.\n", colours.bold(verdict))
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/profiles/yamlfile"
+	"hilrig/rig/evidence"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/client"
 	"hilrig/rig/lab/wire"
@@ -34,6 +36,9 @@ func runInLab(c *cobra.Command, run func(ctx context.Context, in *client.Client,
 }
 
 func withLab(file string, use func(*client.Client) error) error {
+	if file == "" {
+		return errors.New("--lab is empty; name a lab file")
+	}
 	in, err := client.Dial(file)
 	if err != nil {
 		return err
@@ -69,8 +74,20 @@ func inviteCommand() *cobra.Command {
 		}
 		who := wire.Party{Role: wire.Role(*role), Name: args[0]}
 		path := cmp.Or(*out, who.Name+".lab")
-		return tell(invite(ctx, in, who, path), *asJSON, "wrote", path)
+		err := tell(invite(ctx, in, who, path), *asJSON, "wrote", path)
+		if err == nil && !*asJSON {
+			sayHowToJoin(who, path)
+		}
+		return err
 	})
+}
+
+func sayHowToJoin(who wire.Party, path string) {
+	command := "status"
+	if who.Role == lab.AgentRole {
+		command = "agent"
+	}
+	fmt.Fprintf(os.Stderr, "It holds a secret, so give it only to %s, to use as: rig %s --lab %s\n", who.Name, command, oneLine(filepath.Base(path)))
 }
 
 // tell prints what a command did, unless it failed.
@@ -105,7 +122,8 @@ func invite(ctx context.Context, in *client.Client, who wire.Party, path string)
 		fmt.Fprintf(os.Stderr, "This lab is on an existing cluster. Add to %s the keys of an account there that may\npublish only to %s and subscribe only to %s\n",
 			path, who.Publishes(), who.Subscribes())
 	} else if strings.Contains(pass.URL, "//127.") {
-		fmt.Fprintln(os.Stderr, "The server listens on loopback, so this file works only on its machine; see rig serve --listen.")
+		fmt.Fprintf(os.Stderr, "The server listens on loopback, so this file works only on its machine. For another, restart it as\n"+
+			"rig serve --listen 0.0.0.0:4290 --advertise HOST, and put that HOST in the url of %s.\n", oneLine(path))
 	}
 	return pass.Write(path)
 }
@@ -208,10 +226,11 @@ func maintenanceCommand() *cobra.Command {
 
 func auditCommand() *cobra.Command {
 	c := &cobra.Command{Use: "audit", Short: "Show who did what in a lab", Args: exactly()}
-	span := c.Flags().Duration("since", 24*time.Hour, "go back this much `time`")
+	span := evidence.Age(24 * time.Hour)
+	c.Flags().Var(&span, "since", "look this `age` back, such as 7d or 2h")
 	asJSON := c.Flags().Bool("json", false, "print a line of JSON for each action")
 	return runInLab(c, func(ctx context.Context, in *client.Client, _ []string) error {
-		log, err := lab.ReadLog.Stream(ctx, in.Server, *span)
+		log, err := lab.ReadLog.Stream(ctx, in.Server, time.Duration(span))
 		if err != nil {
 			return err
 		}

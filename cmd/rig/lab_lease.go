@@ -12,6 +12,7 @@ import (
 
 	"hilrig/devices/host"
 	"hilrig/rig/control"
+	"hilrig/rig/evidence"
 	"hilrig/rig/lab"
 	"hilrig/rig/lab/client"
 )
@@ -46,7 +47,8 @@ func (r *reach) byHandInLab(ctx context.Context, in *client.Client, request cont
 type leaseTerms struct{ lab.Terms }
 
 func (t *leaseTerms) flags(c *cobra.Command) {
-	c.Flags().DurationVar(&t.For, "for", lab.DefaultLease, "with --lab, the `time` after which the lease expires")
+	t.For = lab.DefaultLease
+	c.Flags().Var((*evidence.Age)(&t.For), "for", "with --lab, the `age` at which the lease expires, such as 2h or 3d")
 	c.Flags().BoolVar(&t.Detached, "detach", false, "with --lab, run nothing, and hold the boards until the expiry or rig release")
 }
 

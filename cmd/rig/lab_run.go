@@ -86,7 +86,7 @@ func (l *labRunFlags) run(ctx context.Context, r *runFlags, chosen *selection, p
 			return err
 		}
 		if r.Lab, r.Detach = inLab, l.detach; l.detach {
-			return r.leave(inLab, p, folder)
+			return r.leave(inLab, l.file, p, folder)
 		}
 		fmt.Fprintln(os.Stderr, "run", r.ID)
 		results, err := r.fill(inLab.Context(), p, folder, dir)
@@ -119,7 +119,7 @@ func selectInLab(p *plan.Plan, chosen *selection, state lab.State) (_ *control.C
 }
 
 // leave does the client's part of a detached run, and hands the rest to the lab.
-func (r *runFlags) leave(inLab *client.Run, p *plan.Plan, folder *evidence.Folder) error {
+func (r *runFlags) leave(inLab *client.Run, labFile string, p *plan.Plan, folder *evidence.Folder) error {
 	progress := newProgress()
 	r.Progress = progress
 	_, err := run.Execute(inLab.Context(), p, folder, r.Options)
@@ -132,7 +132,7 @@ func (r *runFlags) leave(inLab *client.Run, p *plan.Plan, folder *evidence.Folde
 	} else if r.asJSON {
 		return printJSON(os.Stdout, map[string]string{"run": r.ID})
 	}
-	fmt.Fprintln(os.Stderr, "The lab has the run; fetch it with: rig status", r.ID, "--follow")
+	fmt.Fprintln(os.Stderr, "The lab has the run; fetch it with: rig status", r.ID, "--follow --lab", oneLine(labFile))
 	fmt.Println(r.ID)
 	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hilrig/rig/control"
+	"hilrig/rig/lab/client"
 	"hilrig/rig/plan"
 	"hilrig/rig/run"
 )
@@ -27,33 +29,70 @@ func listCommand() *cobra.Command {
 	}
 	chosen.flags(c)
 	asJSON := jsonFlag(c)
-	c.RunE = func(_ *cobra.Command, args []string) error {
-		p, controller, err := chosen.load(profileOf(args))
+	var labFile string
+	labFlag(c, &labFile)
+	c.MarkFlagsMutuallyExclusive("lab", "hardware-map")
+	c.RunE = func(c *cobra.Command, args []string) error {
+		show := func(p *plan.Plan, controller *control.Controller) error {
+			if *asJSON {
+				return printJSON(os.Stdout, p)
+			}
+			return printPlan(p, controller)
+		}
+		if !c.Flags().Changed("lab") {
+			p, controller, err := chosen.load(profileOf(args))
+			if err != nil {
+				return err
+			}
+			return show(p, controller)
+		}
+		p, err := chosen.plan(profileOf(args))
 		if err != nil {
 			return err
-		} else if *asJSON {
-			return printJSON(os.Stdout, p)
 		}
-		out := bufio.NewWriter(os.Stdout)
-		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "SUITE\tRUNS ON\tJUDGED BY")
-		for _, s := range p.Suites {
-			fmt.Fprintf(table, "%s\t%s\t%s\n", oneLine(s.Name), oneLine(runsOn(s, controller)), judgedBy(s))
-			about := map[string]string{}
-			if s.Catalog != nil {
-				for _, entry := range s.Catalog.Entries {
-					if about[entry.ID] = entry.Description; entry.Negative {
-						about[entry.ID] += " (expected negative)"
-					}
-				}
+		return withLab(labFile, func(in *client.Client) error {
+			state, err := in.State(c.Context())
+			if err != nil {
+				return err
 			}
-			for _, name := range s.KnownCases() {
-				fmt.Fprintln(table, strings.TrimRight("  "+oneLine(name)+"\t"+oneLine(about[name]), "\t"))
+			if _, err := selectInLab(p, &chosen, state); err != nil {
+				return err
 			}
-		}
-		return errors.Join(table.Flush(), out.Flush())
+			offered, _ := client.Bench(state)
+			return show(p, control.New(offered))
+		})
 	}
 	return c
+}
+
+// printPlan writes a line for each suite, with its known cases below it. Where
+// a suite runs comes last, as the reason that it cannot may be long.
+func printPlan(p *plan.Plan, controller *control.Controller) error {
+	suites := table{{"SUITE", "PLATFORM", "JUDGED BY", "RUNS ON"}}
+	for _, s := range p.Suites {
+		suites = append(suites, []string{oneLine(s.Name), oneLine(s.Platform), judgedBy(s), oneLine(runsOn(s, controller))})
+	}
+	var aligned strings.Builder
+	suites.print(&aligned, paletteFor(os.Stdout), "")
+	lines := strings.SplitAfter(aligned.String(), "\n")
+	out := bufio.NewWriter(os.Stdout)
+	fmt.Fprint(out, lines[0])
+	cases := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for i, s := range p.Suites {
+		fmt.Fprint(cases, lines[i+1])
+		about := map[string]string{}
+		if s.Catalog != nil {
+			for _, entry := range s.Catalog.Entries {
+				if about[entry.ID] = entry.Description; entry.Negative {
+					about[entry.ID] += " (expected negative)"
+				}
+			}
+		}
+		for _, name := range s.KnownCases() {
+			fmt.Fprintln(cases, strings.TrimRight("  "+oneLine(name)+"\t"+oneLine(about[name]), "\t"))
+		}
+	}
+	return errors.Join(cases.Flush(), out.Flush())
 }
 
 func runsOn(s *plan.Suite, c *control.Controller) string {
@@ -63,9 +102,7 @@ func runsOn(s *plan.Suite, c *control.Controller) string {
 		return fmt.Sprintf("%s: %s", s.Fault.Reason.Status(), s.Fault.Detail)
 	case len(s.Import) > 0:
 		return "imported from " + strings.Join(s.Import, ", ")
-	case s.Native:
-		return s.Platform
-	case len(wants) == 0:
+	case s.Native || len(wants) == 0:
 		return "host"
 	}
 	var roles []string
@@ -73,6 +110,10 @@ func runsOn(s *plan.Suite, c *control.Controller) string {
 		var names []string
 		for _, board := range c.Match(wants[role]) {
 			names = append(names, board.Name)
+		}
+		// A lab's board answers to two names, and the full one says more.
+		if full := func(name string) bool { return strings.Contains(name, "/") }; slices.ContainsFunc(names, full) {
+			names = slices.DeleteFunc(names, func(name string) bool { return !full(name) })
 		}
 		if names == nil {
 			return "blocked: the bench has no " + wants[role].String()
@@ -83,8 +124,8 @@ func runsOn(s *plan.Suite, c *control.Controller) string {
 }
 
 func judgedBy(s *plan.Suite) string {
-	if s.Criteria.Format == "" {
-		return "expect"
+	if s.Script != nil {
+		return cmp.Or(s.Criteria.Format, "steps")
 	}
-	return s.Criteria.Format
+	return cmp.Or(s.Criteria.Format, "expect")
 }

@@ -87,6 +87,9 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(schemaCommand(), manCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
+		if advice := inPlaceOfTwisters(c, err); advice != "" {
+			return fmt.Errorf("%w; for Twister's flag of that name, %s", err, advice)
+		}
 		return fmt.Errorf("%w; see %s --help", err, c.CommandPath())
 	})
 	return root

@@ -78,7 +78,7 @@ func (p *progress) Finished(job string, rows []rig.Result) {
 	if len(rows) > 1 {
 		facts = slices.Insert(facts, 0, tally(counts))
 	}
-	line := p.palette.word(worst.Status) + " " + oneLine(job)
+	line := p.palette.word(worst.Status) + " " + oneLine(strings.TrimSuffix(job, "@"+worst.Target))
 	if worst.Target != "" && worst.Target != string(rig.Host) {
 		line += " on " + oneLine(worst.Target)
 	}

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -40,7 +42,11 @@ func (s *selection) plan(profile string) (*plan.Plan, error) {
 	if options.Set, err = parameters(s.set); err != nil {
 		return nil, err
 	}
-	return plan.Load(profile, options)
+	p, err := plan.Load(profile, options)
+	if errors.Is(err, syscall.EISDIR) {
+		err = fmt.Errorf("%w; a profile is a file, and Twister's output goes after --twister", err)
+	}
+	return p, err
 }
 
 // load returns the plan and the bench as the flags narrow them. It touches no device.

@@ -79,6 +79,9 @@ func traceCommand() *cobra.Command {
 			if *asJSON {
 				err = printJSON(os.Stdout, t)
 			} else {
+				if t.Packets == 0 && (flags.Changed("since") || flags.Changed("until")) {
+					t.Notes = append(t.Notes, "no packet lies in that range; without --since and --until, the first line gives the capture's own")
+				}
 				err = printTrace(os.Stdout, t, *all)
 			}
 			if err == nil && t.Damaged {

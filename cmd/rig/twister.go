@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,8 +27,7 @@ func (t *twisterFlags) flags(c *cobra.Command) {
 	f := pflag.NewFlagSet("", pflag.ContinueOnError)
 	list := func(values *[]string, name, usage string) { f.StringArrayVar(values, name, nil, usage) }
 	f.StringVar(&t.Path, "twister", "", "run what Twister built, from its output `folder`, a test plan or a pack")
-	f.StringVar(&t.hardwareMap, "hardware-map", "", "take the boards from Twister's hardware map `file`, not from a bench file")
-	f.StringVar(&t.flashCommand, "flash-command", "", "flash the hardware map's boards with this `command`, as Twister does")
+	t.mapFlags(f)
 	sourceFlag(f, (*[]string)(&t.Sources))
 	list((*[]string)(&t.Quarantine), "quarantine-list", "skip the scenarios and cases that this `file` lists")
 	list((*[]string)(&t.Fixtures), "fixture", "the host and every board have the fixture of this `name`")
@@ -41,6 +42,37 @@ func (t *twisterFlags) flags(c *cobra.Command) {
 	t.set = f
 	c.Flags().AddFlagSet(f)
 	c.MarkFlagsMutuallyExclusive("bench", "hardware-map")
+}
+
+// mapFlags adds the flags that loadBench reads.
+func (t *twisterFlags) mapFlags(f *pflag.FlagSet) {
+	f.StringVar(&t.hardwareMap, "hardware-map", "", "take the boards from Twister's hardware map `file`, not from a bench file")
+	f.StringVar(&t.flashCommand, "flash-command", "", "flash the hardware map's boards with this `command`, as Twister does")
+}
+
+// inPlaceOfTwisters says what to do about an unknown flag that is one of Twister's, or returns "".
+func inPlaceOfTwisters(c *cobra.Command, err error) string {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok || c.Flags().Lookup("twister") == nil {
+		return ""
+	}
+	for advice, names := range map[string]string{
+		"use --twister":                 "O outdir load-tests",
+		"use --source":                  "T testsuite-root",
+		"use --case":                    "s test scenario",
+		"use --platform":                "p",
+		"use --exclude-platform":        "P",
+		"use --fixture":                 "X",
+		"use --rerun-failed RUN":        "f only-failed",
+		"use --repeat; nothing retries": "retry-failed",
+		"use --hardware-map alone":      "device-testing device-serial device-serial-pty west-flash west-runner",
+		"leave it out":                  "test-only",
+	} {
+		if slices.Contains(strings.Fields(names), unknown.GetSpecifiedName()) {
+			return advice
+		}
+	}
+	return ""
 }
 
 func sourceFlag(f *pflag.FlagSet, dirs *[]string) {

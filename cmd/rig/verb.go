@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,7 +47,9 @@ func (r *reach) hold(ctx context.Context, request control.Request, use func(*con
 		return err
 	}
 	for _, want := range request.Boards {
-		if _, err := c.Bench().Board(want.Name); err != nil {
+		if _, err := c.Bench().Board(want.Name); err != nil && strings.Contains(want.Name, "/") {
+			return fmt.Errorf("%w; a lab's AGENT/BOARD needs --lab", err)
+		} else if err != nil {
 			return err
 		}
 	}

@@ -135,6 +135,9 @@ func (b *Bench) Board(name string) (*Board, error) {
 		}
 		names = append(names, board.Name)
 	}
+	if len(b.Boards) == 0 {
+		return nil, errors.New(yamlfile.Unknown("board", name, names) + "; any other needs an entry in bench.yaml")
+	}
 	return nil, errors.New(yamlfile.Unknown("board", name, names))
 }
 
