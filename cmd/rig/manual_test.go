@@ -65,13 +65,13 @@ func manualPages(t *testing.T) map[string]string {
 
 // Most examples need hardware, so this holds them to the commands, flags and arguments that exist.
 func TestExamplesParse(t *testing.T) {
-	blocks := regexp.MustCompile("(?s)```(?:sh|console|ini)\n(.*?)```|Examples:\n(.*?)\n\n")
+	blocks := regexp.MustCompile("(?s)```(?:sh|console|ini)\n(.*?)```|Examples:\n(.*?)\n\n|You want to(.*?)\n\n")
 	commands := regexp.MustCompile(`(?m)(?:^ *|[$&|;=] ?|sudo )rig ((?:"[^"]*"|'[^']*'|[^\n#|&;<>)])*)`)
 	words := regexp.MustCompile(`(?:"[^"]*"|'[^']*'|\S)+`)
 	checked := 0
 	for path, text := range manualPages(t) {
 		for _, block := range blocks.FindAllStringSubmatch(text, -1) {
-			for _, line := range commands.FindAllStringSubmatch(strings.ReplaceAll(block[1]+block[2], "\\\n", " "), -1) {
+			for _, line := range commands.FindAllStringSubmatch(strings.ReplaceAll(block[1]+block[2]+strings.ReplaceAll(block[3], "`", "\n"), "\\\n", " "), -1) {
 				root := rootCommand()
 				root.InitDefaultCompletionCmd()
 				c, args, err := root.Find(words.FindAllString(line[1], -1))
