@@ -188,7 +188,7 @@ func joinedLate(v *view) *finding {
 	if late <= 0 || r.Tap.In.Numbered.Lowest != v.lost {
 		return nil
 	}
-	return found("The burst began before the switch had heard of the join.", "# Allow more time after joining (--delay 1s).",
+	return found("The burst began before the switch had heard of the join.", "# Allow more time after joining (--wait 1s).",
 		fmt.Sprintf("the first report left %v after the burst began, and only the first datagrams were lost", rounded(late)))
 }
 

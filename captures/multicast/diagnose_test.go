@@ -78,7 +78,7 @@ func TestDiagnoseFromWrittenEvidence(t *testing.T) {
 		"burst outran the join": {func(e Evidence) {
 			seen := Seen{Datagrams: 14, Numbered: &Numbered{Lowest: 6}}
 			e.Switch.OutTap.Out, e.Receiver.Tap.In, *e.Receiver.Socket, *e.Receiver.Passed = seen, seen, seen, 14
-		}, "not_joined", "--delay"},
+		}, "not_joined", "--wait"},
 	} {
 		e := lostInSwitch()
 		c.change(e)

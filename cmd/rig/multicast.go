@@ -127,14 +127,11 @@ func multicastCheckCommand() *cobra.Command {
 	burstFlags(c, &path.From, &path.Burst)
 	c.Flags().Var(endpointFlag{&path.To}, "to", "the interface to join on; auto follows the routing table")
 	c.Flags().Var(endpointFlag{&path.Switch}, "switch", "a Linux bridge between them, as `[NETNS:]BRIDGE`")
-	c.Flags().DurationVar(&path.Wait, "delay", multicast.DefaultWait, "the `time` between joining and sending")
-	// Scripts may say --wait, which the help keeps for waiting on a busy device.
-	c.Flags().DurationVar(&path.Wait, "wait", multicast.DefaultWait, "")
-	c.Flags().Lookup("wait").Hidden = true
+	c.Flags().DurationVar(&path.Wait, "wait", multicast.DefaultWait, "the `time` between joining and sending")
 	c.Flags().StringVar(&labFile, "lab", "", "check between two NICs of the lab in this `file`, each named AGENT/NIC")
 	c.MarkFlagsMutuallyExclusive("lab", "switch")
 	return diagnosisCommand(c, "join for this source `IP` only", func(flow multicast.Flow) (multicast.Evidence, error) {
-		if err := cmp.Or(notNegative("delay", path.Wait), path.Burst.Check()); err != nil {
+		if err := cmp.Or(notNegative("wait", path.Wait), path.Burst.Check()); err != nil {
 			return multicast.Evidence{}, err
 		}
 		path.Flow = flow

@@ -120,7 +120,7 @@ func numeric(text string) (float64, bool) {
 		return float64(n), err == nil
 	}
 	n, err := strconv.ParseFloat(text, 64)
-	return n, err == nil && !math.IsNaN(n) && !math.IsInf(n, 0)
+	return n, err == nil && math.Abs(n) < 1e100 // so that no sum or change of unit overflows
 }
 
 // hold gives a measurement the unit and the limits of a bound, and says if it is outside them.

@@ -80,7 +80,7 @@ func TestWhatCountsAsANumber(t *testing.T) {
 			t.Errorf("%q gave %v, %v", text, n, ok)
 		}
 	}
-	for _, text := range []string{"", "nan", "-inf", "1e999", "3mA", "0x"} {
+	for _, text := range []string{"", "nan", "-inf", "1e999", "1.7e308", "3mA", "0x"} {
 		if n, ok := numeric(text); ok {
 			t.Errorf("%q gave %v", text, n)
 		}
