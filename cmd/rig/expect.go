@@ -8,7 +8,7 @@ import (
 )
 
 func expectCommand() *cobra.Command {
-	var a control.Expect
+	a := control.Expect{WholeLine: true}
 	c := &cobra.Command{
 		Use:     "expect BOARD [PATTERN]",
 		Short:   "Wait for a line on a board's console, and print it",

@@ -7,7 +7,7 @@ import (
 )
 
 func sendCommand() *cobra.Command {
-	var a control.Send
+	a := control.Send{WholeLine: true}
 	c := &cobra.Command{
 		Use:     "send BOARD LINE",
 		Short:   "Type a line on a board's console, and wait for its reply",

@@ -12,6 +12,9 @@ import (
 // with an open end, such as `\d+` or `$`, may match it.
 const settle = 250 * time.Millisecond
 
+// lineLag is the longest pause within a line. A USB adapter holds bytes back for 16 ms.
+const lineLag = 40 * time.Millisecond
+
 // Query is one wait on a console. Patterns apply to a line at a time, without
 // its colours and line end.
 type Query struct {
@@ -24,6 +27,8 @@ type Query struct {
 	// Never fails the wait.
 	Never  string
 	Within time.Duration
+	// WholeLine lets a line that is still arriving end before it matches, for a caller that shows it.
+	WholeLine bool
 }
 
 // Match is the line that met a query.
@@ -162,14 +167,17 @@ func (w *wait) watch(ctx context.Context, until time.Time) (hit bool, err error)
 		w.stream.mu.Unlock()
 		if !got && err == nil {
 			quiet := time.Since(w.match.Time)
-			if w.scan.partial(quiet >= settle, w.test) {
+			arriving := w.WholeLine && quiet < lineLag
+			if !arriving && w.scan.partial(quiet >= settle, w.test) {
 				return true, nil
 			}
 			limit := time.Until(until)
 			if limit <= 0 {
 				return false, nil
 			}
-			if len(w.scan.line) > 0 && quiet < settle {
+			if len(w.scan.line) > 0 && arriving {
+				limit = min(limit, lineLag-quiet)
+			} else if len(w.scan.line) > 0 && quiet < settle {
 				limit = min(limit, settle-quiet)
 			}
 			if c, got, err = w.await(ctx, limit); !got && err == nil {

@@ -59,6 +59,19 @@ func TestAGroupWaitsForTheRestOfItsNumber(t *testing.T) {
 	}
 }
 
+func TestWholeLineWaitsForItsEndButNotForAPrompts(t *testing.T) {
+	s := &Stream{history: history{readers: map[*Reader]bool{}}}
+	s.add(Chunk{Time: time.Now().Add(patience / 2), Data: []byte("version 1.")}) // ahead, as above
+	time.AfterFunc(20*time.Millisecond, func() { s.update(func() { s.add(Chunk{Time: time.Now(), Data: []byte("2\n$ ")}) }) })
+	if m := expect(t, s, Query{Want: "version", WholeLine: true}); m.Line != "version 1.2" {
+		t.Fatalf("got %+v", m)
+	}
+	began := time.Now()
+	if expect(t, s, Query{Want: `\$ `, WholeLine: true, Within: patience}); time.Since(began) >= patience {
+		t.Fatal("the prompt matched only at the deadline")
+	}
+}
+
 func TestSendSeesOnlyWhatFollowsItsEcho(t *testing.T) {
 	w := newWire(t)
 	s := w.follow(Options{})

@@ -21,6 +21,8 @@ type Send struct {
 	// Every sends the line again at that interval, until Expect matches.
 	Every  rig.Duration `json:"every,omitempty" yaml:"every"`
 	Within rig.Duration `json:"within,omitempty" yaml:"within"`
+	// WholeLine is as in Expect.
+	WholeLine bool `json:"whole_line,omitempty" yaml:"-"`
 }
 
 func (Send) ShortKey() string { return "line" }
@@ -44,7 +46,7 @@ func (s Send) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
 func (b *board) doSend(ctx context.Context, a *Send, o *rig.Observation) error {
 	o.Summary = fmt.Sprintf("send %q", a.Line)
 	if a.Expect != "" || a.Never != "" {
-		return b.expect(ctx, console.Query{Send: &a.Line, Every: time.Duration(a.Every), Want: a.Expect, Never: a.Never, Within: within(a.Within)}, "", o)
+		return b.expect(ctx, console.Query{Send: &a.Line, Every: time.Duration(a.Every), Want: a.Expect, Never: a.Never, Within: within(a.Within), WholeLine: a.WholeLine}, "", o)
 	}
 	s, err := b.neededConsole(ctx)
 	if err != nil {
@@ -62,6 +64,8 @@ type Expect struct {
 	Within rig.Duration `json:"within,omitempty" yaml:"within"`
 	// Time names a measurement: the seconds from the last power-on or reset to Output.
 	Time string `json:"time,omitempty" yaml:"time"`
+	// WholeLine waits for the rest of the line that matches, or for a pause, as after a prompt.
+	WholeLine bool `json:"whole_line,omitempty" yaml:"-"`
 }
 
 func (Expect) ShortKey() string { return "output" }
@@ -83,7 +87,7 @@ func (e Expect) perform(ctx context.Context, h *Hold, o *rig.Observation) error 
 
 func (b *board) doExpect(ctx context.Context, a *Expect, o *rig.Observation) error {
 	o.Summary = "expect"
-	return b.expect(ctx, console.Query{Want: a.Output, Never: a.Never, Within: within(a.Within)}, a.Time, o)
+	return b.expect(ctx, console.Query{Want: a.Output, Never: a.Never, Within: within(a.Within), WholeLine: a.WholeLine}, a.Time, o)
 }
 
 func within(given rig.Duration) time.Duration {
