@@ -60,6 +60,9 @@ func (j *Judge) Follow(job *rig.Job, files fs.FS) error {
 
 func (s *script) begin(p *part) { s.running, s.parts = p, append(s.parts, p) }
 
+// watching is the part that answers for what the consoles show now.
+func (s *script) watching() *part { return cmp.Or(s.next, s.running) }
+
 // Observe takes the next event of a job that Follow has readied, once its
 // consoles have had all the bytes that the event counts. It returns the named
 // groups that a step captured, and whether the running case can still pass.
@@ -71,7 +74,7 @@ func (j *Judge) Observe(e *rig.Event) (groups map[string]string, ok bool) {
 		p.overhear(e.Observation)
 		return nil, !p.bad()
 	}
-	watching := cmp.Or(s.next, p)
+	watching := s.watching()
 	for _, screen := range s.screens {
 		if cause := screen.take(step); cause != nil {
 			screen.downSince = watching
@@ -247,8 +250,8 @@ func (p *part) mindGap() {
 func (s *script) decide(j *Judge, job *rig.Job) verdict {
 	v := verdict{faults: job.Faults}
 	for _, screen := range s.screens {
-		s.running.suffer(screen.take(&rig.Step{Mark: rig.Quiet, Board: screen.Board}))
-		screen.moveSkips(s.running)
+		s.watching().suffer(screen.take(&rig.Step{Mark: rig.Quiet, Board: screen.Board}))
+		screen.moveSkips(s.watching())
 	}
 	if v.void = cmp.Or(s.void, s.unproved()); v.void != nil {
 		return v

@@ -3,6 +3,7 @@ package judge
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -69,6 +70,47 @@ func TestABootThatFailsIsNeverTheFaultOfACaseThatIsAside(t *testing.T) {
 			}
 			if rows := j.Results(job); len(rows) != 2 || rows[0].Status != rig.Pass || rows[1].Reason != want {
 				t.Errorf("%s before event %d gave %+v", want, moment, rows)
+			}
+		}
+	}
+}
+
+// Whatever becomes of the case that is aside and of the one after it, the console's trouble gets a row.
+func TestTroubleDuringACaseThatIsAsideIsNeverLost(t *testing.T) {
+	type event = rig.Event
+	mark := func(step rig.Step) event { return event{Step: &step} }
+	faulted := func(reason rig.Reason) event {
+		return event{Step: &rig.Step{Mark: rig.Performed}, Observation: &rig.Observation{Fault: rig.Faultf(reason, "x")}}
+	}
+	checked, ended, boot := mark(rig.Step{Mark: rig.Performed, Checks: true}), mark(rig.Step{Mark: rig.Ended}), mark(rig.Step{Mark: rig.Began, Case: "boot"})
+	for name, rest := range map[string][]event{
+		"the journal stops":      nil,
+		"no case follows":        {checked, ended},
+		"it fails":               {faulted(rig.Flash), ended},
+		"finally follows":        {checked, ended, mark(rig.Step{Mark: rig.Began, Part: "finally"}), checked, ended},
+		"the next is left out":   {checked, ended, boot, faulted(rig.Declared), ended},
+		"the next cycles power":  {checked, ended, boot, mark(rig.Step{Mark: rig.Restarted, Board: "b"}), checked, ended},
+		"the next would be fine": {checked, ended, boot, checked, ended},
+	} {
+		for _, want := range []rig.Reason{rig.Assertion, rig.Console} {
+			job := &rig.Job{Criteria: rig.Criteria{Format: rig.FormatSteps, Cases: []string{"flash", "boot"}}, Consoles: []rig.ConsoleLog{{Board: "b"}}}
+			job.Ending.How = rig.Stopped
+			j := fed(t, job.Criteria, "")
+			if err := j.Follow(job, nil); err != nil {
+				t.Fatal(err)
+			}
+			j.Observe(new(mark(rig.Step{Mark: rig.Began, Case: "flash", Aside: true})))
+			if want == rig.Console {
+				j.Observe(new(mark(rig.Step{Mark: rig.Missed, Board: "b", Fault: rig.Faultf(want, "a gap")})))
+			} else {
+				fmt.Fprintln(j.Console(0), ztestFailed)
+			}
+			for i := range rest {
+				j.Observe(&rest[i])
+			}
+			rows := j.Results(job)
+			if at := slices.IndexFunc(rows, func(r rig.Result) bool { return r.Reason == want }); at < 0 || rows[at].Case == "flash" {
+				t.Errorf("if %s, %s gives %s", name, want, outline(rows))
 			}
 		}
 	}
