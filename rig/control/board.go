@@ -137,7 +137,7 @@ func (b *board) close(ctx context.Context) error {
 	if s := b.stream.Load(); s != nil {
 		s.Close()
 		if silent := s.Silent(); !silent || b.awaited.Load() {
-			b.updateHealth(func(h *health) { h.silent = silent && h.trouble == "" })
+			b.noteSilence(silent)
 		}
 	}
 	note := func(what string, err error) {

@@ -194,6 +194,17 @@ func TestASilentBoardIsAskedAfterItsTwins(t *testing.T) {
 	}
 }
 
+// An image that prints nothing must not send the rest of the run back to a board whose console is dead.
+func TestSilentTwinsTakeTurns(t *testing.T) {
+	c := controllerOf(play(t, "dead"), play(t, "twin"))
+	for _, want := range []string{"dead", "twin", "dead", "twin"} {
+		h := holdOne(t, c, Want{})
+		_, err := h.Do(t.Context(), Action{Expect: &Expect{Output: "x", Within: rig.Duration(time.Millisecond)}})
+		wantFault(t, err, rig.Timeout, want+": ")
+		must(t, h.Release())
+	}
+}
+
 func TestFailingFlashesEarnAResetThenACycle(t *testing.T) {
 	p := play(t, "dk").withPower().withFlasher(func(flash.Request) (flash.Outcome, error) { return flash.Outcome{}, errors.New("no target") })
 	p.Safe = "leave"

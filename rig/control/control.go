@@ -215,7 +215,6 @@ func (c *Controller) choices(r Request, roles []string) ([][]*bench.Board, error
 	choices := make([][]*bench.Board, len(roles))
 	var retired []string
 	for i, role := range roles {
-		var silent []*bench.Board
 		for _, b := range c.candidates(r.Boards[role]) {
 			if why := c.health[b.Name].retired; why != "" {
 				retired = append(retired, fmt.Sprintf("; %s left the pool (%s)", b.Name, why))
@@ -224,13 +223,12 @@ func (c *Controller) choices(r Request, roles []string) ([][]*bench.Board, error
 			if b.OnDemand && r.ByHand {
 				b.Locks = []string{fmt.Sprintf("board %s of user %d", b.Name, os.Geteuid())} // the holder keeps one
 			}
-			if c.health[b.Name].silent {
-				silent = append(silent, b)
-			} else {
-				choices[i] = append(choices[i], b)
-			}
+			choices[i] = append(choices[i], b)
 		}
-		if choices[i] = append(choices[i], silent...); len(choices[i]) == 0 {
+		slices.SortStableFunc(choices[i], func(a, b *bench.Board) int {
+			return c.health[a.Name].silentAt.Compare(c.health[b.Name].silentAt)
+		})
+		if len(choices[i]) == 0 {
 			return nil, rig.Faultf(rig.NoBoard, "the bench has no %s%s", r.Boards[role], strings.Join(retired, ""))
 		}
 	}

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"time"
 
 	"hilrig/rig"
 )
@@ -16,9 +17,9 @@ type health struct {
 	trouble     string // the latest fault of the rig's that it has not recovered from
 	flashFaults int    // in a row
 	retired     string // why it left the pool
-	// silent is true if its latest work heard nothing, for no known cause. That may be the image's
-	// fault, so the board stays in the pool, but its twins are asked first.
-	silent bool
+	// silentAt is when its latest work ended, if that heard nothing for no known cause. It may be
+	// the image's fault, so the board stays in the pool, but goes to the back of the queue.
+	silentAt time.Time
 }
 
 func (b *board) updateHealth(change func(*health)) health {
@@ -48,6 +49,15 @@ func (b *board) suspect(err error) {
 
 // trust notes a flash that worked.
 func (b *board) trust() { b.updateHealth(func(h *health) { *h = health{} }) }
+
+// noteSilence notes whether the hold that is ending heard nothing from the board.
+func (b *board) noteSilence(silent bool) {
+	b.updateHealth(func(h *health) {
+		if h.silentAt = (time.Time{}); silent && h.trouble == "" {
+			h.silentAt = time.Now()
+		}
+	})
+}
 
 // revive gives a board that had trouble in an earlier hold a reset, and then a
 // power cycle, until it answers. If it stays dead, it leaves the pool.
