@@ -131,7 +131,7 @@ func (t *talk) say(command string) {
 // set sends a command that gets no reply.
 func (t *talk) set(command string) {
 	if t.say(command); t.err == nil && t.Dialect == siglent {
-		console.Pause(t.ctx, siglentLag)
+		console.Pause(context.WithoutCancel(t.ctx), siglentLag) // or the next request's command is missed
 	}
 }
 

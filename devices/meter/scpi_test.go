@@ -111,3 +111,29 @@ func TestASiglentGetsTimeAfterASetting(t *testing.T) {
 		}
 	})
 }
+
+func TestASiglentIsSwitchedOffRightAfterACancelledSwitchingOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		var busyUntil time.Time
+		status := "0x04"
+		supply := onLine(t, Output{Channel: 1, Dialect: siglent}, func(command string) string {
+			if time.Now().Before(busyUntil) {
+				return ""
+			} else if command == "SYSTEM:STATUS?" {
+				return status
+			}
+			status = map[string]string{"OUTPUT CH1,ON": "0x14", "OUTPUT CH1,OFF": "0x04"}[command]
+			busyUntil = time.Now().Add(20 * time.Millisecond)
+			cancel()
+			return ""
+		})
+		if err := supply.Set(ctx, true); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+		if err := supply.Set(t.Context(), false); err != nil || status != "0x04" {
+			t.Errorf("its status is %s, %v", status, err)
+		}
+	})
+}
