@@ -23,6 +23,9 @@ type Web struct {
 	PasswordEnv string `yaml:"password_env"`
 }
 
+// OnNetwork tells rig doctor that an isolated run cannot reach the device.
+func (Web) OnNetwork() bool { return true }
+
 func (w Web) validate() error {
 	if u, err := url.Parse("http://" + w.Host); err != nil || w.Host == "" || u.Host != w.Host {
 		// The value stays out of the message, as it may hold a password.

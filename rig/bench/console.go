@@ -74,6 +74,8 @@ func (k *tcpConsole) Check() error {
 
 func (k *tcpConsole) Identity() string { return "tcp " + strings.ToLower(k.Address) }
 
+func (*tcpConsole) OnNetwork() bool { return true }
+
 func (k *tcpConsole) Open(context.Context, Site) (console.Dial, error) {
 	return func(ctx context.Context) (console.Conn, error) { return console.OpenTCP(ctx, k.Address) }, nil
 }

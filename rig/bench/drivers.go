@@ -106,6 +106,13 @@ func (u Unchecked) Error() string { return string(u) }
 // as a GPIO line does. Between commands, the holder process keeps it open.
 type Volatile interface{ Volatile() }
 
+// OnNetwork reports whether a driver's keys, or a power.Driver, have a method of this
+// name that says that the device is reached over the network. An isolated run has none.
+func OnNetwork(keys any) bool {
+	k, says := keys.(interface{ OnNetwork() bool })
+	return says && k.OnNetwork()
+}
+
 // Site is what a driver may need from around it.
 type Site struct {
 	// Dir is the bench file's folder, which relative paths start from.

@@ -102,6 +102,8 @@ func (k *gdbFlash) Check() error {
 
 func (k *gdbFlash) onSocket() bool { return strings.Contains(k.Address, "/") }
 
+func (k *gdbFlash) OnNetwork() bool { return !k.Given() && !k.onSocket() }
+
 func (k *gdbFlash) Identity() string {
 	switch {
 	case k.Given():

@@ -129,6 +129,8 @@ func (k *scpiKeys) Identity() string {
 	return k.in(Site{}).String()
 }
 
+func (k *scpiKeys) OnNetwork() bool { return OnNetwork(k.Wire.chosen()) }
+
 func (k *scpiKeys) Examine(ctx context.Context, site Site) error { return k.in(site).Probe(ctx) }
 
 type scpiPower struct {

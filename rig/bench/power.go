@@ -22,6 +22,8 @@ type plainPower struct{ power.Driver }
 
 func (k plainPower) Identity() string { return k.String() }
 
+func (k plainPower) OnNetwork() bool { return OnNetwork(k.Driver) }
+
 func (k plainPower) Open(context.Context, Site) (devices.Switch, error) { return k.Driver, nil }
 
 func (k plainPower) Examine(ctx context.Context, _ Site) error { return k.Probe(ctx) }

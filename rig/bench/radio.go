@@ -120,6 +120,8 @@ type wiredRadio struct {
 
 func (k *wiredRadio) Identity() string { return k.Wire.Identity() }
 
+func (k *wiredRadio) OnNetwork() bool { return OnNetwork(k.Wire.chosen()) }
+
 func (k *wiredRadio) Examine(ctx context.Context, site Site) error {
 	err := k.Wire.chosen().Examine(ctx, site)
 	if _, unchecked := errors.AsType[Unchecked](err); unchecked {

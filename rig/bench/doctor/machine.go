@@ -42,13 +42,18 @@ func cutOff(b *bench.Bench) error {
 	var names []string
 	for _, board := range b.Boards {
 		for _, part := range board.Parts() {
-			if slices.Contains([]string{"tcp", "tasmota", "shelly"}, part.Driver) {
+			if bench.OnNetwork(part.Keys) {
 				names = append(names, "the "+part.Role+" of "+board.Name)
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.NICs)) {
 		if netns, _ := captures.SplitInterface(b.NICs[name].Interface); netns == "" && !b.NICs[name].Virtual {
+			names = append(names, name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Radios)) {
+		if bench.OnNetwork(b.Radios[name].Keys) {
 			names = append(names, name)
 		}
 	}
