@@ -44,6 +44,16 @@ type Keys interface {
 	perform(context.Context, *Hold, *rig.Observation) error
 }
 
+// What the Keys of some actions also say.
+type (
+	// A checker may state an outcome, which the code under test can miss. A case needs one to pass.
+	checker interface{ Checks() bool }
+	// A laster gives the time that it must wait in full to pass, or 0.
+	laster interface{ lasts() rig.Duration }
+	// A watcher causes nothing, so a later packets action looks back past it.
+	watcher interface{ onlyWatches() }
+)
+
 // actionNames has the name of each field of Action.
 var actionNames = sync.OnceValue(func() (names []string) {
 	for field := range reflect.TypeFor[Action]().Fields() {
@@ -81,6 +91,22 @@ func (a Action) Check() error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
+}
+
+// Checks reports whether the action states an outcome.
+func (a Action) Checks() bool {
+	_, keys, _ := a.Chosen()
+	c, is := keys.(checker)
+	return is && c.Checks()
+}
+
+// Lasts is the time that the action was given, if it must wait all of it to pass.
+func (a Action) Lasts() rig.Duration {
+	_, keys, _ := a.Chosen()
+	if l, is := keys.(laster); is {
+		return l.lasts()
+	}
+	return 0
 }
 
 // oneOf checks a key whose value is a word. An allowed "" makes it optional.

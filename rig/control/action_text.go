@@ -4,8 +4,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"hilrig/rig"
 )
 
 // Text says what a string of an action is. It is the field's `is` tag.
@@ -59,26 +57,6 @@ func (a Action) Texts(kinds ...Text) (texts []string) {
 		return text
 	})
 	return texts
-}
-
-// Checks reports whether the action states an outcome, which the code under test can miss.
-func (a Action) Checks() bool {
-	_, keys, _ := a.Chosen()
-	checker, can := keys.(interface{ Checks() bool })
-	return can && checker.Checks()
-}
-
-// Lasts is the time that the action was given, if it must wait all of it to pass.
-func (a Action) Lasts() rig.Duration {
-	switch {
-	case a.Expect != nil && a.Expect.Output == "":
-		return a.Expect.Within
-	case a.Send != nil && a.Send.Expect == "":
-		return a.Send.Within
-	case a.Packets != nil && a.Packets.Never:
-		return a.Packets.Within
-	}
-	return 0
 }
 
 // unfilled reports whether a text has a ${name} that is yet to be filled in.

@@ -27,6 +27,13 @@ func (Send) ShortKey() string { return "line" }
 
 func (s Send) Checks() bool { return s.Expect != "" || s.Never != "" }
 
+func (s Send) lasts() rig.Duration {
+	if s.Expect == "" {
+		return s.Within
+	}
+	return 0
+}
+
 func (s Send) Check() error {
 	if strings.ContainsAny(s.Line, "\r\n") {
 		return errors.New("the line holds a line break; send one line at a time")
@@ -67,6 +74,15 @@ type Expect struct {
 func (Expect) ShortKey() string { return "output" }
 
 func (Expect) Checks() bool { return true }
+
+func (Expect) onlyWatches() {}
+
+func (e Expect) lasts() rig.Duration {
+	if e.Output == "" {
+		return e.Within
+	}
+	return 0
+}
 
 func (e Expect) Check() error {
 	if e.Output == "" && e.Never == "" {

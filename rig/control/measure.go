@@ -151,6 +151,8 @@ const (
 
 func (Measure) ShortKey() string { return "for" }
 
+func (Measure) onlyWatches() {}
+
 // Window is the length of the window.
 func (m Measure) Window() time.Duration { return time.Duration(cmp.Or(m.For, m.Last, DefaultWindow)) }
 

@@ -53,6 +53,15 @@ type Packets struct {
 
 func (Packets) Checks() bool { return true }
 
+func (Packets) onlyWatches() {}
+
+func (p Packets) lasts() rig.Duration {
+	if p.Never {
+		return p.Within
+	}
+	return 0
+}
+
 // Bytes returns what Hex spells.
 func (p Packets) Bytes() ([]byte, error) { return unhex(p.Hex) }
 

@@ -28,7 +28,7 @@ func (h *Hold) Perform(ctx context.Context, a Action) (rig.Observation, error) {
 	if err := keys.Check(); err != nil {
 		return rig.Observation{}, fmt.Errorf("%s: %w", name, err)
 	}
-	if a.Expect == nil && a.Packets == nil && a.Measure == nil {
+	if _, passive := keys.(watcher); !passive {
 		h.Cause()
 	}
 	return timed(name, "", func(o *rig.Observation) error { return keys.perform(ctx, h, o) })
