@@ -3,16 +3,14 @@ package flash
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
-	"hilrig/devices/usb"
 	"hilrig/firmware"
 )
 
 func esptoolTool() tool {
 	return tool{
-		name: "esptool", programs: []string{"esptool", "esptool.py"}, runner: "esp32", target: "--chip",
+		name: "esptool", programs: []string{"esptool", "esptool.py"}, runner: "esp32", target: "--chip", serialPort: true,
 		options: []string{
 			"--chip", "--esp-app-address", "--esp-baud-rate", "--esp-flash-size", "--esp-flash-freq", "--esp-flash-mode", "--esp-no-stub",
 		},
@@ -22,24 +20,10 @@ func esptoolTool() tool {
 	}
 }
 
-func esptoolPort(j *toolJob) (string, error) {
-	selector := j.Selector
-	if filepath.IsAbs(j.Probe) {
-		return j.Probe, nil
-	} else if j.Probe != "" {
-		selector = usb.Selector{Serial: j.Probe}
-	}
-	device, node, err := selector.FindNode(usb.TTY, usb.FirstInterface)
-	if err != nil {
-		return "", err
-	}
-	return node.Path(), device.Access(node)
-}
-
 // esptoolFlash writes every image in one run. It spells words with underscores
 // and takes short options, which versions 4 and 5 both accept.
 func esptoolFlash(j *toolJob) ([]step, error) {
-	port, err := esptoolPort(j)
+	port, err := j.findPort()
 	if err != nil {
 		return nil, err
 	}

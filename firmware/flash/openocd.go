@@ -10,7 +10,7 @@ import (
 
 func openOCDTool() tool {
 	return tool{
-		name: "openocd", programs: []string{"openocd"}, runner: "openocd", target: "--config",
+		name: "openocd", programs: []string{"openocd"}, runner: "openocd", target: "--config", probeOptional: true,
 		options: []string{
 			"--config", "--openocd-search", "--cmd-pre-init", "--cmd-reset-halt", "--cmd-pre-load",
 			"--cmd-erase", "--cmd-load", "--cmd-verify", "--cmd-post-verify",

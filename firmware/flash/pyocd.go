@@ -14,6 +14,7 @@ func pyOCDTool() tool {
 		options: []string{"--target", "--frequency", "--daparg", "--flash-opt", "--tool-opt"},
 		// It logs a warning and goes on when data lies outside the flash.
 		failures: []string{"Failed to add data chunk", "No connected debug probe", "No target device", "Invalid reset method", "Error: "},
+		examine:  func(c ToolConfig) error { return c.examineUSB(containsSerial, true) },
 		flash:    pyOCDFlash,
 		reset:    pyOCDReset,
 	}

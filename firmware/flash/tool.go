@@ -10,14 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"hilrig/devices/host"
 	"hilrig/devices/usb"
 	"hilrig/firmware"
 )
 
 // ToolConfig holds the bench keys of a vendor tool.
 type ToolConfig struct {
-	// Probe is the debug probe's serial number, or the serial port for esptool.
+	// Probe is the debug probe's serial number, or the serial port for a tool such as esptool.
 	// The Selector may name the probe in its place.
 	Probe        string `yaml:"probe"`
 	usb.Selector `yaml:",inline"`
@@ -45,6 +44,12 @@ type tool struct {
 	refused []string
 	// failures are texts that mean failure, whatever the exit status.
 	failures []string
+	// serialPort is true if its probe is the board's serial port, which the console then lends it.
+	serialPort bool
+	// probeOptional is true if it has adapters that are not on USB.
+	probeOptional bool
+	// examine looks for the probe, if that is neither a serial port nor a USB device with exactly that serial number.
+	examine func(ToolConfig) error
 	// flash returns the steps that write and verify the images.
 	flash func(*toolJob) ([]step, error)
 	// reset returns the step that restarts the board. It is nil for a tool that cannot.
@@ -88,7 +93,7 @@ func NewTool(name string, config ToolConfig) (Flasher, error) {
 		if err := config.Validate(); err != nil {
 			return nil, err
 		}
-	case config.Probe == "" && name != "openocd": // which also has adapters that are not on USB
+	case config.Probe == "" && !t.tool.probeOptional:
 		return nil, fmt.Errorf("%s would take whichever probe it finds; give probe or usb_port, which rig discover shows", name)
 	}
 	for _, arg := range parseArgs(config.Args) {
@@ -100,40 +105,6 @@ func NewTool(name string, config ToolConfig) (Flasher, error) {
 		return resettingTool{t}, nil
 	}
 	return t, nil
-}
-
-// ExamineTool checks that a tool is installed and that its probe is plugged in. It runs nothing.
-func ExamineTool(name string, config ToolConfig) error {
-	if _, err := config.findProgram(tools()[slices.Index(Tools(), name)].programs); err != nil {
-		return err
-	}
-	return config.examineProbe(name)
-}
-
-// examineProbe checks that a probe on this machine is there, and that this user may use it.
-func (c ToolConfig) examineProbe(tool string) error {
-	if tool == "esptool" || tool == "west" && c.Target == "esp32" {
-		port, err := esptoolPort(&toolJob{ToolConfig: c})
-		if err == nil && !exists(port) {
-			err = notYet{fmt.Errorf("there is no %s; check the cable or run rig discover", port)}
-		}
-		return err
-	}
-	matches := sameSerial
-	if tool == "pyocd" {
-		matches = containsSerial
-	}
-	serial, device, err := c.findProbe(matches)
-	switch {
-	case err != nil || serial == "":
-	case device.Serial != "" && tool != "west": // whose runner may need only the serial port
-		if denied, is := errors.AsType[*usb.Denied](device.Access(device.Nodes(usb.Raw)[0])); is {
-			return denied
-		}
-	case device.Serial == "" && !strings.ContainsAny(serial, ":./"): // as an address or a path does
-		_, err = usb.Selector{Serial: serial}.Find()
-	}
-	return err
 }
 
 func (c ToolConfig) path(name string) string {
@@ -150,7 +121,7 @@ func absolute(path string) string {
 }
 
 // UsesConsole reports whether the tool talks over the board's serial port.
-func (t *Tool) UsesConsole() bool { return t.tool.name == "esptool" }
+func (t *Tool) UsesConsole() bool { return t.tool.serialPort }
 
 func (t *Tool) Flash(ctx context.Context, r Request) (Outcome, error) {
 	parts, err := r.parts()
@@ -163,7 +134,7 @@ func (t *Tool) Flash(ctx context.Context, r Request) (Outcome, error) {
 	}
 	defer os.RemoveAll(j.scratch)
 	if r.CanRestart { // The probe may just have been powered on. If it does not come, the steps say why.
-		_ = waitUSB(ctx, func() error { return whileUdevActs(t.config.examineProbe(t.tool.name)) })
+		_ = waitUSB(ctx, func() error { return whileUdevActs(t.tool.examineProbe(t.config)) })
 	}
 	steps, err := t.tool.flash(j)
 	if err != nil {
@@ -185,124 +156,4 @@ func (t resettingTool) Reset(ctx context.Context) error {
 	}
 	_, err = batch{j.Dir, t.tool.failures}.run(ctx, j.Request, reset)
 	return err
-}
-
-// toolJob is what a row needs to make its steps.
-type toolJob struct {
-	Request
-	ToolConfig
-	parts   []toolPart
-	program string
-	scratch string // a folder that lasts as long as the job
-	files   int    // in scratch
-}
-
-// toolPart is an image, with the build's and the bench's arguments merged.
-type toolPart struct {
-	firmware.Part
-	args     runnerArgs
-	boardDir string // on this machine, or ""
-}
-
-// main is the part whose processor starts the board: the last to be flashed.
-func (j *toolJob) main() toolPart { return j.parts[len(j.parts)-1] }
-
-func (t *Tool) newJob(r Request, parts []firmware.Part) (*toolJob, error) {
-	j := &toolJob{Request: r, ToolConfig: t.config}
-	for _, part := range parts {
-		p, err := t.merge(r, part)
-		if err != nil {
-			return nil, err
-		}
-		j.parts = append(j.parts, p)
-	}
-	var err error
-	if j.program, err = t.config.findProgram(t.tool.programs); err != nil {
-		return nil, err
-	}
-	j.scratch, err = host.TempDir("rig-flash-")
-	return j, err
-}
-
-func (t *Tool) merge(r Request, part firmware.Part) (toolPart, error) {
-	p := toolPart{Part: part, boardDir: findBoardDir(t.config.path(t.config.BoardDir), part)}
-	for _, arg := range parseArgs(part.Args[t.tool.runner]) {
-		switch {
-		case slices.Contains(t.tool.refused, arg.name):
-			return p, unfitf("%s: the build asks for %s, which this driver cannot carry out; use the west driver", t.tool.name, arg.name)
-		case !slices.Contains(t.tool.options, arg.name):
-			r.logf("passing over the build's %s", arg.name)
-		case part.BoardDir != "" && p.boardDir != "":
-			arg.value = strings.ReplaceAll(arg.value, part.BoardDir, p.boardDir)
-			fallthrough
-		default:
-			p.args = append(p.args, arg)
-		}
-	}
-	p.args = append(p.args, parseArgs(t.config.Args)...)
-	if t.config.Target != "" {
-		p.args = append(p.args, runnerArg{t.tool.target, t.config.Target})
-	}
-	return p, nil
-}
-
-// findBoardDir looks for the board's folder, which holds scripts for some tools.
-func findBoardDir(given string, part firmware.Part) string {
-	var places []string
-	if part.Build != "" {
-		places = append(places, filepath.Join(part.Build, "board"), part.BoardDir)
-	}
-	if _, below, ok := strings.Cut(part.BoardDir, "/boards/"); ok && os.Getenv("ZEPHYR_BASE") != "" {
-		places = append(places, filepath.Join(os.Getenv("ZEPHYR_BASE"), "boards", below))
-	}
-	if i := slices.IndexFunc(places, exists); i >= 0 {
-		return cmp.Or(given, absolute(places[i]))
-	}
-	return given
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-// supportFile returns the path of a file in the board's support folder, or "".
-func (p toolPart) supportFile(name string) string {
-	if path := filepath.Join(p.boardDir, "support", name); p.boardDir != "" && exists(path) {
-		return path
-	}
-	return ""
-}
-
-// chip returns the value of the option that names the chip.
-func (p toolPart) chip(option string) (string, error) {
-	if name := p.args.last(option, ""); name != "" {
-		return name, nil
-	}
-	return "", fmt.Errorf("no runners.yaml gives %s; add the chip's name as target in the bench file", option)
-}
-
-// newFile returns an unused path in the job's folder.
-func (j *toolJob) newFile(extension string) string {
-	j.files++
-	return filepath.Join(j.scratch, fmt.Sprint(j.files, extension))
-}
-
-func (j *toolJob) write(extension string, data []byte) (string, error) {
-	path := j.newFile(extension)
-	return path, os.WriteFile(path, data, 0o600)
-}
-
-// hex writes a part as Intel HEX. So every tool takes every format, and gets
-// exactly the bytes that were checked and hashed.
-func (j *toolJob) hex(p toolPart) (string, error) {
-	segments, err := placed(p.Image)
-	if err != nil {
-		return "", err
-	}
-	data, err := firmware.EncodeHex(segments)
-	if err != nil {
-		return "", err
-	}
-	return j.write(".hex", data)
 }

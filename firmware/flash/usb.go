@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -49,6 +50,21 @@ func (c ToolConfig) findProbe(matches func(device, probe string) bool) (string, 
 		return "", usb.Device{}, fmt.Errorf("probe %s could be %s or %s; give the whole serial number, or unplug one", serial, all[0], all[1])
 	}
 	return serial, all[0], nil
+}
+
+// findPort returns the serial port of a tool whose probe is one.
+func (c ToolConfig) findPort() (string, error) {
+	selector := c.Selector
+	if filepath.IsAbs(c.Probe) {
+		return c.Probe, nil
+	} else if c.Probe != "" {
+		selector = usb.Selector{Serial: c.Probe}
+	}
+	device, node, err := selector.FindNode(usb.TTY, usb.FirstInterface)
+	if err != nil {
+		return "", err
+	}
+	return node.Path(), device.Access(node)
 }
 
 // usbPatience is how long a USB device may take to come or go. Only tests change it.

@@ -9,7 +9,14 @@ import (
 )
 
 func westTool() tool {
-	return tool{name: "west", programs: []string{"west"}, target: "--runner", failures: append(openOCDTool().failures, "FATAL ERROR", "Failed to add data chunk"), flash: westFlash}
+	return tool{name: "west", programs: []string{"west"}, target: "--runner", failures: append(openOCDTool().failures, "FATAL ERROR", "Failed to add data chunk"), examine: westExamine, flash: westFlash}
+}
+
+func westExamine(c ToolConfig) error {
+	if c.Target == "esp32" {
+		return c.examinePort()
+	}
+	return c.examineUSB(sameSerial, false) // its runner may need only the serial port
 }
 
 // westRunner says how one of Zephyr's runners is told which probe to use.
@@ -38,7 +45,7 @@ func westProbe(j *toolJob, runner string) (string, error) {
 	matches := sameSerial
 	switch runner {
 	case "esp32":
-		return esptoolPort(j)
+		return j.findPort()
 	case "probe-rs":
 		return probeRSProbe(j)
 	case "pyocd":
