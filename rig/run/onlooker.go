@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"hilrig/devices/console"
 	"hilrig/rig"
 	"hilrig/rig/control"
 	"hilrig/rig/evidence"
@@ -22,7 +23,7 @@ func (e *equipment) lookOn(ctx context.Context) (stop func()) {
 	var all sync.WaitGroup
 	var endings []func()
 	for _, role := range slices.Sorted(maps.Keys(boards)) {
-		console, err := e.Console(ctx, role)
+		output, err := e.Console(ctx, role)
 		if err != nil {
 			continue // the command that needs it gives the reason
 		}
@@ -30,7 +31,7 @@ func (e *equipment) lookOn(ctx context.Context) (stop func()) {
 		log := e.runner.folder.Log(j.file(evidence.FileName(name)+".console.log"), j.logLimit())
 		lines, err := e.runner.trace.Text(name + " console")
 		if j.fail(faultOf(err, rig.Capture)); err != nil {
-			console.Close()
+			output.Close()
 			continue
 		}
 		// Only the program knows which reboots it has asked for.
@@ -49,16 +50,16 @@ func (e *equipment) lookOn(ctx context.Context) (stop func()) {
 		}
 		all.Go(func() {
 			for looking.Err() == nil {
-				if copyConsole(looking, console, keep) != nil {
-					pause(looking, suspectFor/30) // the program may yet bring the board back
+				if copyConsole(looking, output, keep) != nil {
+					console.Pause(looking, suspectFor/30) // the program may yet bring the board back
 				}
 			}
 		})
 		endings = append(endings, func() {
-			for chunk, got := (control.Chunk{}), true; got; chunk, got = console.Pending() {
+			for chunk, got := (control.Chunk{}), true; got; chunk, got = output.Pending() {
 				keep(chunk)
 			}
-			console.Close()
+			output.Close()
 			j.fail(faultOf(log.Close(), rig.Capture))
 			if j.fail(faultOf(lines.Close(), rig.Capture)); log.Name() != "" {
 				j.Logs = append(j.Logs, log.Name())
@@ -72,7 +73,7 @@ func (e *equipment) lookOn(ctx context.Context) (stop func()) {
 	}
 	return func() {
 		if len(endings) > 0 {
-			pause(ctx, time.Duration(plan.Watch))
+			console.Pause(ctx, time.Duration(plan.Watch))
 		}
 		cancel()
 		all.Wait()

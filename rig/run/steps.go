@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"hilrig/devices/console"
 	"hilrig/firmware"
 	"hilrig/rig"
 	"hilrig/rig/control"
@@ -231,16 +232,9 @@ func (s *scenario) linger(ctx context.Context) {
 		defer callOff(nil)
 		defer s.lend(&s.callOff, callOff)()
 		if s.mark(&rig.Step{Mark: rig.Quiet}) {
-			pause(ctx, time.Duration(*watch))
+			console.Pause(ctx, time.Duration(*watch))
 		}
 		s.settle(ctx)
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }
 

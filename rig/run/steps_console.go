@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"hilrig/captures"
+	"hilrig/devices/console"
 	"hilrig/firmware"
 	"hilrig/rig"
 	"hilrig/rig/control"
@@ -182,10 +183,10 @@ func (s *scenario) settle(ctx context.Context) {
 		due := w.console != nil && w.heard && !w.mayDrop && !w.ended
 		s.mu.Unlock()
 		if due && w.console.Rejoin(ctx) {
-			pause(ctx, time.Duration(*s.j.suite.Watch)) // for the banner of a new boot
+			console.Pause(ctx, time.Duration(*s.j.suite.Watch)) // for the banner of a new boot
 		}
 	}
-	for limit := time.Now().Add(10 * suspectFor); time.Now().Before(limit); pause(context.Background(), suspectFor/30) {
+	for limit := time.Now().Add(10 * suspectFor); time.Now().Before(limit); console.Pause(context.Background(), suspectFor/30) {
 		s.mu.Lock()
 		suspect := s.drain()
 		s.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"hilrig/devices/console"
 	"hilrig/firmware/zephyr"
 	"hilrig/rig"
 	"hilrig/rig/control"
@@ -214,7 +215,7 @@ func (s *scenario) inject(ctx context.Context, step *plan.Step, at place) bool {
 			}
 		}
 	})
-	if pause(ctx, delay); ctx.Err() != nil {
+	if console.Pause(ctx, delay); ctx.Err() != nil {
 		o.Fault = cutOff(ctx, "the wait for the fault")
 	}
 	if during.struck.Store(true); len(in.During) > 0 {
