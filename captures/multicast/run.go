@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -189,8 +190,8 @@ type Listening struct {
 	Join, Promiscuous bool
 	// Ready, if set, is called once the count has begun.
 	Ready func()
-	// Untapped, if set, is called before that if nothing can be counted.
-	Untapped func()
+	// Untapped, if set, is called before that if the interface cannot be tapped, so that nothing can be counted.
+	Untapped func(why string)
 }
 
 // Listen watches somebody else's traffic arrive. When ctx ends it stops early,
@@ -217,8 +218,10 @@ func Listen(ctx context.Context, l Listening) (Evidence, error) {
 	if e.Flow = r.flow; l.Join {
 		r.Join(l.Flow.Source)
 	}
-	if r.tap == nil && l.Untapped != nil {
-		l.Untapped()
+	for _, gap := range r.Gaps {
+		if why, is := strings.CutPrefix(gap, "no tap: "); is && r.tap == nil && l.Untapped != nil {
+			l.Untapped(why)
+		}
 	}
 	r.startCount()
 	if l.Ready != nil {

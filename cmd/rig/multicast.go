@@ -174,8 +174,8 @@ func multicastListenCommand() *cobra.Command {
 		l.Ready = func() {
 			fmt.Fprintf(os.Stderr, "listening for %s on %s for %v; Ctrl-C ends it early\n", flow.Group, printable(l.On.String()), l.For)
 		}
-		l.Untapped = func() {
-			fmt.Fprintln(os.Stderr, "nothing can be counted without CAP_NET_RAW, so only this host's settings are checked; run it with sudo")
+		l.Untapped = func(why string) {
+			fmt.Fprintln(os.Stderr, "nothing can be counted, so only this host's settings are checked:", printable(why))
 		}
 		return multicast.Listen(c.Context(), l)
 	}, "on")
