@@ -115,9 +115,9 @@ func runAsReader(t *testing.T, script string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	var output bytes.Buffer
-	// -e passes over a failure on the left of &&, so those commands are parted.
+	// -e passes over a failure on the left of &&, and does not reach a shell that the script starts.
 	exit, err := host.Run(ctx, host.Command{
-		Args: []string{"sh", "-exc", strings.ReplaceAll(script, " && ", "; ")}, Dir: dir, Stdout: &output, Stderr: &output,
+		Args: []string{"sh", "-exc", strings.ReplaceAll(script, " && ", " || exit; ")}, Dir: dir, Stdout: &output, Stderr: &output,
 		Env: []string{"HOME=" + dir, "XDG_STATE_HOME=", labVar + "=", "RIG_STATE=" + filepath.Join(dir, ".state"),
 			"GORACE=" + os.Getenv("GORACE") + " atexit_sleep_ms=0"},
 	})
