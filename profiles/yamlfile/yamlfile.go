@@ -114,9 +114,6 @@ func ReadKnown[T any](path string, out *T) error { return read(path, out, false)
 // Parse is Read for bytes in memory. Errors give name as the file.
 func Parse[T any](name string, data []byte, out *T) error { return parse(name, data, out, true) }
 
-// ParseKnown is ReadKnown for bytes in memory.
-func ParseKnown[T any](name string, data []byte, out *T) error { return parse(name, data, out, false) }
-
 // Into decodes a Raw into out, and refuses keys that out lacks, apart from others.
 func Into[T any](raw Raw, out *T, others ...string) error {
 	if raw.node == nil {

@@ -192,6 +192,3 @@ type Requirement struct {
 }
 
 func (Requirement) ShortKey() string { return "tool" }
-
-// OnBoard reports whether the suite's firmware is flashed to a board.
-func (s *Suite) OnBoard() bool { return s.Firmware != "" && !s.Native }

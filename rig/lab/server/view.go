@@ -86,9 +86,6 @@ func (s *Server) RunsDir() string { return s.path(runsDir) }
 // RunDir is the folder of a run that Run knows.
 func (s *Server) RunDir(id string) string { return s.path(runsDir, id) }
 
-// LateDir holds AGENT/TICKET.tar.gz for each job whose evidence came after the lab had given it up.
-func (s *Server) LateDir() string { return s.path(lateDir) }
-
 // ForgetRun drops the record of a run whose folder has been removed. One that is still in use stays.
 func (s *Server) ForgetRun(id string) error {
 	s.mu.Lock()
