@@ -199,7 +199,9 @@ func (s *scenario) part(ctx context.Context, title string, step *plan.Step) bool
 	if step.Fault == nil {
 		limits, err = s.bounds(step)
 	}
-	defer s.lend(&s.callOff, callOff)()
+	if !step.Aside { // or a crash just before it would call it off
+		defer s.lend(&s.callOff, callOff)()
+	}
 	s.j.noteBeginning(time.Now(), title, step.Name)
 	s.mark(&rig.Step{Mark: rig.Began, Case: step.Name, Part: title, Aside: step.Aside, Limits: limits})
 	if inner := *step; err != nil {
