@@ -80,11 +80,15 @@ func (b *board) startMeter(ctx context.Context) (*metering, error) {
 	reading, cancel := context.WithCancel(context.Background())
 	m := &metering{ended: make(chan struct{}), began: first.Time, windows: map[*meter.Window]bool{}}
 	m.history.Keep, m.stop = time.Duration(MaxLast)+time.Second, func() { cancel(); <-m.ended }
+	m.add(first) // now, so that the shortest window has it
 	go func() {
 		defer close(m.ended)
 		defer device.Close()
-		for r := first; m.err == nil; r, m.err = device.Read(reading) {
-			m.add(r)
+		for m.err == nil {
+			var r devices.Reading
+			if r, m.err = device.Read(reading); m.err == nil {
+				m.add(r)
+			}
 		}
 	}()
 	return m, nil
