@@ -35,9 +35,11 @@ func runInLab(c *cobra.Command, run func(ctx context.Context, in *client.Client,
 	return c
 }
 
+var errEmptyLab = errors.New("--lab is empty; name a lab file")
+
 func withLab(file string, use func(*client.Client) error) error {
 	if file == "" {
-		return errors.New("--lab is empty; name a lab file")
+		return errEmptyLab
 	}
 	in, err := client.Dial(file)
 	if err != nil {

@@ -23,7 +23,7 @@ func (r *reach) withLabFlag(c *cobra.Command) *reach {
 	c.MarkFlagsMutuallyExclusive("lab", "bench")
 	c.PreRunE = func(c *cobra.Command, _ []string) error {
 		if r.lab == "" && c.Flags().Changed("lab") { // or it would switch a board of the same name here
-			return errors.New("--lab is empty; name a lab file")
+			return errEmptyLab
 		}
 		return nil
 	}

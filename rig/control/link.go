@@ -37,25 +37,21 @@ type Link struct {
 
 func (Link) ShortKey() string { return "nic" }
 
-func (l Link) Checks() bool { return l.Carrier != nil }
+func (a Link) Checks() bool { return a.Carrier != nil }
 
-func (l Link) Check() error {
+func (a Link) Check() error {
 	switch {
-	case l.NIC == "":
+	case a.NIC == "":
 		return errors.New("nic is missing")
-	case l.Within != 0 && l.Carrier == nil:
+	case a.Within != 0 && a.Carrier == nil:
 		return errors.New("within needs carrier")
-	case l.Power == "off" && l != Link{NIC: l.NIC, Power: l.Power}:
+	case a.Power == "off" && a != Link{NIC: a.NIC, Power: a.Power}:
 		return errors.New("a NIC with its power off takes no other change")
 	}
-	return cmp.Or(oneOf("state", l.State, "", "up", "down"), oneOf("power", l.Power, "", "on", "off", "cycle"))
+	return cmp.Or(oneOf("state", a.State, "", "up", "down"), oneOf("power", a.Power, "", "on", "off", "cycle"))
 }
 
-func (l Link) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
-	return h.doLink(ctx, &l, o)
-}
-
-func (h *Hold) doLink(ctx context.Context, a *Link, o *rig.Observation) error {
+func (a *Link) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
 	change := nic.Change{
 		MTU: a.MTU, VLAN: a.VLAN, RemoveVLAN: a.RemoveVLAN,
 		Addresses: strings.Fields(a.Address), RemoveAddresses: strings.Fields(a.RemoveAddress),

@@ -40,32 +40,28 @@ type Multicast struct {
 // DefaultCount is how many datagrams a Multicast sends when it names no number.
 const DefaultCount = 20
 
-func (m Multicast) Checks() bool { return !m.Query }
+func (a Multicast) Checks() bool { return !a.Query }
 
-func (m Multicast) Check() error {
-	group, err := netip.ParseAddrPort(m.Group)
+func (a Multicast) Check() error {
+	group, err := netip.ParseAddrPort(a.Group)
 	switch {
-	case m.From == "":
+	case a.From == "":
 		return errors.New("from is missing; name the NIC to send from")
-	case !unfilled(m.Group) && (err != nil || !group.Addr().IsMulticast() || group.Port() == 0):
-		return fmt.Errorf("group must be a multicast address and a port, such as 239.1.1.1:5000, not %q", m.Group)
-	case m.Query && m != Multicast{From: m.From, Group: m.Group, Within: m.Within, Query: true}:
+	case !unfilled(a.Group) && (err != nil || !group.Addr().IsMulticast() || group.Port() == 0):
+		return fmt.Errorf("group must be a multicast address and a port, such as 239.1.1.1:5000, not %q", a.Group)
+	case a.Query && a != Multicast{From: a.From, Group: a.Group, Within: a.Within, Query: true}:
 		return errors.New("a query takes only from, group and within")
-	case min(m.Count, m.Size, m.TTL, m.MaxLost) < 0:
+	case min(a.Count, a.Size, a.TTL, a.MaxLost) < 0:
 		return errors.New("count, size, ttl and max_lost cannot be negative")
-	case m.Never && m.MaxLost > 0:
+	case a.Never && a.MaxLost > 0:
 		return errors.New("give never or max_lost, not both")
-	case m.MaxLost >= cmp.Or(m.Count, DefaultCount):
+	case a.MaxLost >= cmp.Or(a.Count, DefaultCount):
 		return errors.New("max_lost must be below count, or the step could not fail")
 	}
 	return nil
 }
 
-func (m Multicast) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
-	return h.doMulticast(ctx, &m, o)
-}
-
-func (h *Hold) doMulticast(ctx context.Context, a *Multicast, o *rig.Observation) error {
+func (a *Multicast) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
 	flow, err := multicast.ParseFlow(a.Group, "")
 	usual, within := multicast.DefaultBurst(), time.Duration(cmp.Or(a.Within, answerTime))
 	burst := multicast.Burst{

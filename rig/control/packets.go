@@ -55,41 +55,37 @@ func (Packets) Checks() bool { return true }
 
 func (Packets) onlyWatches() {}
 
-func (p Packets) lasts() rig.Duration {
-	if p.Never {
-		return p.Within
+func (a Packets) lasts() rig.Duration {
+	if a.Never {
+		return a.Within
 	}
 	return 0
 }
 
 // Bytes returns what Hex spells.
-func (p Packets) Bytes() ([]byte, error) { return unhex(p.Hex) }
+func (a Packets) Bytes() ([]byte, error) { return unhex(a.Hex) }
 
 func unhex(text string) ([]byte, error) {
 	return hex.DecodeString(strings.NewReplacer(" ", "", ":", "").Replace(text))
 }
 
-func (p Packets) Check() error {
-	group, badGroup := netip.ParseAddr(p.Group)
-	_, badHex := p.Bytes()
+func (a Packets) Check() error {
+	group, badGroup := netip.ParseAddr(a.Group)
+	_, badHex := a.Bytes()
 	switch {
-	case p.On == "":
+	case a.On == "":
 		return errors.New("on is missing; name a NIC or a radio")
-	case p.Count < 0 || p.Never && p.Count > 0:
+	case a.Count < 0 || a.Never && a.Count > 0:
 		return errors.New("count must be above 0, and cannot go with never")
-	case p.Group != "" && !unfilled(p.Group) && (badGroup != nil || !group.IsMulticast()):
-		return fmt.Errorf("group must be a multicast address with no port, such as 239.1.1.1, not %q", p.Group)
-	case badHex != nil && !unfilled(p.Hex):
-		return fmt.Errorf("hex must be pairs of digits, such as 41 88 0a, not %q", p.Hex)
+	case a.Group != "" && !unfilled(a.Group) && (badGroup != nil || !group.IsMulticast()):
+		return fmt.Errorf("group must be a multicast address with no port, such as 239.1.1.1, not %q", a.Group)
+	case badHex != nil && !unfilled(a.Hex):
+		return fmt.Errorf("hex must be pairs of digits, such as 41 88 0a, not %q", a.Hex)
 	}
-	return cmp.Or(oneOf("way", p.Way, "", "in", "out", "any"), oneOf("protocol", p.Protocol, "", "arp", "icmp", "icmp6", "igmp", "mld", "tcp", "udp"))
+	return cmp.Or(oneOf("way", a.Way, "", "in", "out", "any"), oneOf("protocol", a.Protocol, "", "arp", "icmp", "icmp6", "igmp", "mld", "tcp", "udp"))
 }
 
-func (p Packets) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
-	return h.doPackets(ctx, &p, o)
-}
-
-func (h *Hold) doPackets(ctx context.Context, a *Packets, o *rig.Observation) error {
+func (a *Packets) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
 	wanted := describeFrames(a)
 	o.Device, o.Summary = a.On, "packets with "+wanted
 	stored, _ := h.listeners.Load(a.On)

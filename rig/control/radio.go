@@ -126,38 +126,34 @@ const MaxFrames = 100_000
 func (Radio) ShortKey() string { return "name" }
 
 // Frame returns what Send spells.
-func (r Radio) Frame() ([]byte, error) { return unhex(r.Send) }
+func (a Radio) Frame() ([]byte, error) { return unhex(a.Send) }
 
-func (r Radio) Check() error {
-	frame, badHex := r.Frame()
+func (a Radio) Check() error {
+	frame, badHex := a.Frame()
 	switch {
-	case r.Name == "":
+	case a.Name == "":
 		return errors.New("name is missing")
-	case r.State == "off" && r != Radio{Name: r.Name, State: r.State}:
+	case a.State == "off" && a != Radio{Name: a.Name, State: a.State}:
 		return errors.New("a radio that is off takes no other change")
-	case r.Channel != nil && r.Frequency != 0:
+	case a.Channel != nil && a.Frequency != 0:
 		return errors.New("give channel or frequency, not both")
-	case r.Channel != nil && (*r.Channel < 0 || *r.Channel > 255):
+	case a.Channel != nil && (*a.Channel < 0 || *a.Channel > 255):
 		return errors.New("channel must be from 0 to 255")
-	case r.Frequency != 0 && !(r.Frequency >= 100 && r.Frequency <= 7200):
+	case a.Frequency != 0 && !(a.Frequency >= 100 && a.Frequency <= 7200):
 		return errors.New("frequency is in MHz, from 100 to 7200")
-	case r.TxPower != nil && !(*r.TxPower >= -60 && *r.TxPower <= 40):
+	case a.TxPower != nil && !(*a.TxPower >= -60 && *a.TxPower <= 40):
 		return errors.New("tx_power is in dBm, from -60 to 40")
-	case r.Send != "" && !unfilled(r.Send) && (badHex != nil || len(frame) == 0):
-		return fmt.Errorf("send must be pairs of hex digits, such as 41 88 0a, not %q", r.Send)
-	case r.Send == "" && (r.Count != 0 || r.Interval != 0):
+	case a.Send != "" && !unfilled(a.Send) && (badHex != nil || len(frame) == 0):
+		return fmt.Errorf("send must be pairs of hex digits, such as 41 88 0a, not %q", a.Send)
+	case a.Send == "" && (a.Count != 0 || a.Interval != 0):
 		return errors.New("count and interval need send")
-	case r.Count < 0 || r.Count > MaxFrames:
+	case a.Count < 0 || a.Count > MaxFrames:
 		return fmt.Errorf("count must be from 1 to %d", MaxFrames)
 	}
-	return oneOf("state", r.State, "", "on", "off")
+	return oneOf("state", a.State, "", "on", "off")
 }
 
-func (r Radio) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
-	return h.doRadio(ctx, &r, o)
-}
-
-func (h *Hold) doRadio(ctx context.Context, a *Radio, o *rig.Observation) error {
+func (a *Radio) perform(ctx context.Context, h *Hold, o *rig.Observation) error {
 	change := devices.Tuning{Monitor: a.Monitor, Channel: a.Channel, MHz: a.Frequency, DBm: a.TxPower}
 	if a.State != "" {
 		change.On = new(a.State == "on")
